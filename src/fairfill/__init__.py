@@ -1,0 +1,1 @@
+"""Fairfill: a batch scheduler and colocation agent."""

@@ -1,0 +1,22 @@
+"""The `fairfill` command. Each command imports what it needs when it runs, so that start-up stays quick."""
+
+import sys
+
+import typer
+
+from fairfill.model.errors import UserError
+
+app = typer.Typer(
+    help="Share machines between teams: fair queues, idle capacity put to work, and exact usage.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fairfill")
+    except UserError as error:
+        sys.exit(f"fairfill: {error}")

@@ -1,0 +1,1 @@
+"""Scheduling policy. Events go in, decisions come out, and time is an argument."""

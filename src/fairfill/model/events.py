@@ -1,0 +1,127 @@
+"""What goes into the core. Events about unknown tasks are ignored, and repeating one does no harm."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from fairfill.model.queues import PartitionConfig
+from fairfill.model.records import AppRecord, Interval, Outcome
+from fairfill.model.resources import Resources
+from fairfill.model.specs import AppSpec, NodeSpec, TaskSpec
+
+
+class NodeChanged(Struct, frozen=True):
+    node: NodeSpec
+
+
+class NodeRemoved(Struct, frozen=True):
+    """Its started tasks stay in the books until the driver reports their end."""
+
+    name: str
+
+
+class Submitted(Struct, frozen=True):
+    """New tasks, or new specs for known ones. `app` counts only if its id is not live already."""
+
+    app: AppSpec
+    tasks: Sequence[TaskSpec]
+    already_running: bool = False  # `Started` follows, so it must not be refused.
+
+
+class Started(Struct, frozen=True):
+    """The task holds this node since `at`, whether or not the core placed it there. Usage starts here."""
+
+    task_id: str
+    node: str
+    at: int
+
+
+class StartFailed(Struct, frozen=True):
+    """A `Place` was not carried out. The task waits again at once, so the driver does any backing off."""
+
+    task_id: str
+    cause: str
+
+
+class Ended(Struct, frozen=True):
+    """A task that the core asked to evict counts as preempted, unless it succeeded first."""
+
+    task_id: str
+    at: int
+    outcome: Outcome
+    detail: str = ""
+    exit_code: int | None = None
+    estimated: bool = False
+    requeue: bool = False  # It goes back to its queue, to run again.
+    successor_within: int = 0  # How long a controller may take to retry it; the application stays open.
+
+
+class EvictionFailed(Struct, frozen=True):
+    task_id: str
+    cause: str
+
+
+class Aborted(Struct, frozen=True):
+    """Drops the waiting tasks. The application is Failing until the driver has ended the others."""
+
+    app_id: str
+    message: str
+
+
+class ForeignChanged(Struct, frozen=True):
+    """Another scheduler's task. It takes room on a node, and belongs to no queue."""
+
+    task: TaskSpec
+    node: str
+
+
+class ForeignEnded(Struct, frozen=True):
+    task_id: str
+
+
+class SurroundingsChanged(Struct, frozen=True):
+    """Something that `Surroundings` answers from has changed, such as a volume or a disruption budget."""
+
+
+class Reconfigured(Struct, frozen=True):
+    config: PartitionConfig
+
+
+class Restored(Struct, frozen=True):
+    """An unfinished application from the ledger. The driver then submits or ends each of its tasks."""
+
+    record: AppRecord
+    open_intervals: Sequence[Interval]
+
+
+class PastRun(Struct, frozen=True, gc=False):
+    queue: str
+    user: str
+    resources: Resources
+    start: int
+    end: int
+    time_limit: int | None
+
+
+class Recalled(Struct, frozen=True):
+    """Closed intervals from the ledger, oldest first, for the policies that remember past use."""
+
+    runs: Iterable[PastRun]
+
+
+Event = (
+    NodeChanged
+    | NodeRemoved
+    | Submitted
+    | Started
+    | StartFailed
+    | Ended
+    | EvictionFailed
+    | Aborted
+    | ForeignChanged
+    | ForeignEnded
+    | SurroundingsChanged
+    | Reconfigured
+    | Restored
+    | Recalled
+)

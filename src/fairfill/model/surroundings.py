@@ -1,0 +1,33 @@
+"""What the core must ask its driver, because the answer depends on other tasks."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from fairfill.model.specs import NodeSpec, TaskSpec
+
+
+class NodeJudge(Protocol):
+    """One task's view of the nodes. It is live: verdicts follow later calls of `add` and `remove`."""
+
+    @property
+    def has_preferences(self) -> bool: ...
+
+    def rejects(self, node: NodeSpec) -> str | None:
+        """The reason, worded to follow a count of nodes: `have the host port in use`."""
+
+    def preference(self, node: NodeSpec) -> float:
+        """Higher is better; the queue file's node order breaks ties."""
+
+
+class Surroundings(Protocol):
+    """Told of every task that takes or leaves a node, in trials too, so it must do no I/O."""
+
+    def add(self, task: TaskSpec, node: str) -> None: ...
+
+    def remove(self, task: TaskSpec, node: str) -> None: ...
+
+    def judge(self, task: TaskSpec) -> NodeJudge | None:
+        """None when no rule, its own or a neighbour's, concerns the task."""
+
+    def disruption_budgets(self, task: TaskSpec) -> Iterable[tuple[str, int]]:
+        """Each budget that covers the task, with how many more evictions it allows."""
