@@ -49,7 +49,7 @@ Usage = dict[UsageKind, dict[str, dict[str, int]]]
 
 
 class Interval(Struct, frozen=True, gc=False):
-    """One task at one size on one node. (run, number) names it; it is reported when opened and when closed."""
+    """One task at one size on one node, named by (run, number). Reported when opened and when closed."""
 
     run: int
     number: int
