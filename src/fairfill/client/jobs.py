@@ -1,0 +1,135 @@
+"""What travels over a server's Unix socket: one request and one answer, each MessagePack after its length."""
+
+import os
+import struct
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from msgspec import Meta, Struct, msgpack
+
+from fairfill.client.state import NoServer, connect_to_server, peer_ids
+from fairfill.model.errors import UserError
+from fairfill.model.resources import LARGEST_AMOUNT
+
+LENGTH = struct.Struct("!I")
+MAX_REQUEST_BYTES = 8 * 1024 * 1024  # Linux gives a new program at most 6 MiB of arguments and environment.
+MAX_TASKS = 10_000
+MAX_RERUNS = 100
+MAX_PRIORITY = 2**31 - 1
+MAX_GRACE_SECONDS = 600
+
+Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
+Positive = Annotated[int, Meta(ge=1, le=LARGEST_AMOUNT)]
+Text = Annotated[str, Meta(max_length=253)]
+
+
+class Program(Struct, frozen=True):
+    """What to run, and the submitter's surroundings. Only the job's own processes ever see it."""
+
+    command: Annotated[list[bytes], Meta(min_length=1)]
+    folder: bytes
+    environment: dict[bytes, bytes] = {}
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    limits: dict[int, tuple[int, int]] = {}  # Soft and hard, by `resource.RLIMIT_*`.
+
+
+class Submit(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    """Names no user: the owner is the socket's peer. Sizes are for each task."""
+
+    program: Program
+    queue: Annotated[str, Meta(max_length=4096)] = ""
+    millicores: Positive = 1000
+    memory: Amount = 0
+    gpus: Amount = 0
+    tasks: Annotated[int, Meta(ge=1, le=MAX_TASKS)] = 1
+    gang: bool = False
+    time_limit: Positive | None = None
+    offline: bool = False
+    priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
+    reruns: Annotated[int, Meta(ge=0, le=MAX_RERUNS)] = 5
+    labels: Annotated[dict[Text, Text], Meta(max_length=64)] = {}
+
+
+class Accepted(Struct, frozen=True, tag=True):
+    id: str
+    waits_because: str = ""
+
+
+class Await(Struct, frozen=True, tag=True):
+    id: Text
+
+
+class Cancel(Struct, frozen=True, tag=True):
+    """Answered, like `Await`, once the job's last process is gone."""
+
+    id: Text
+
+
+class Finished(Struct, frozen=True, tag=True):
+    exit_status: int
+    message: str
+    cancelled: bool = False
+
+
+class ReadLogs(Struct, frozen=True, tag=True):
+    id: Text
+    task: Amount | None = None
+    offsets: dict[int, Amount] = {}  # How much of each task's log the client has.
+
+
+class Logs(Struct, frozen=True, tag=True):
+    pieces: dict[int, bytes]
+    tasks: int
+    more: bool  # There was more than one answer holds.
+    finished: bool
+
+
+class Locate(Struct, frozen=True, tag=True):
+    pass
+
+
+class ApiAddress(Struct, frozen=True, tag=True):
+    url: str
+    token: str | None = None  # Told only to root and to the server's own user.
+
+
+class Failure(Struct, frozen=True, tag=True):
+    message: str
+
+
+Request = Submit | Await | Cancel | ReadLogs | Locate
+Answer = TypeVar("Answer", Accepted, Finished, Logs, ApiAddress)
+
+
+class Interrupted(NoServer):
+    """The server went away after it had been asked."""
+
+
+def framed(message: Struct) -> bytes:
+    body = msgpack.encode(message)
+    return LENGTH.pack(len(body)) + body
+
+
+def ask(request: Request, expected: type[Answer], state: Path | None = None) -> Answer:
+    with connect_to_server(state) as connection, connection.makefile("rb") as incoming:
+        server_uid, _ = peer_ids(connection)
+        if isinstance(request, Submit) and server_uid not in (0, os.geteuid()):
+            # Checked here as well as there, so that a stranger's socket never receives the environment.
+            raise UserError(f"this server belongs to user {server_uid}, and runs only that user's jobs")
+        try:
+            connection.sendall(framed(request))
+            (length,) = LENGTH.unpack(incoming.read(LENGTH.size))
+            body = incoming.read(length)
+            if len(body) < length:
+                raise ConnectionResetError
+        except (OSError, struct.error):
+            raise Interrupted("the server stopped before it answered") from None
+    answer: Answer | Failure = msgpack.decode(body, type=expected | Failure)
+    if isinstance(answer, Failure):
+        raise UserError(answer.message)
+    return answer
+
+
+def find_api(state: Path | None = None) -> ApiAddress:
+    """Where the server on this machine serves its API. Raises `NoServer` when there is none."""
+    return ask(Locate(), ApiAddress, state)
