@@ -1,0 +1,1 @@
+"""The REST API: YuniKorn's routes, and those that Fairfill adds."""
