@@ -1,0 +1,1 @@
+"""The colocation agent: the loops that measure a node and hold its controls."""

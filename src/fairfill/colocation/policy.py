@@ -1,0 +1,52 @@
+"""What the agent is to do on one node, once its config and the node's labels are merged."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from fairfill.model.colocation import Watermarks
+from fairfill.model.durations import MILLISECOND
+from fairfill.model.resources import MEMORY, VCORE
+
+
+class Control(StrEnum):
+    CPU_QOS = "cpu-qos"
+    CPU_THROTTLE = "cpu-throttle"
+    CPU_BURST = "cpu-burst"
+    MEMORY_QOS = "memory-qos"
+    MEMORY_RATIOS = "memory-ratios"
+    NETWORK_QOS = "network-qos"
+    LIMITS = "limits"
+    LENDING = "oversubscription"
+    EVICTION = "eviction"
+
+
+class NetworkPolicy(Struct, frozen=True):
+    """Percentages of the node's bandwidth."""
+
+    online_watermark: int = 80
+    offline_low: int = 10
+    offline_high: int = 40
+    check_interval: int = 10 * MILLISECOND
+
+
+class ThrottlePolicy(Struct, frozen=True):
+    """Percentages: of the node's CPU for the threshold, and of the offline budget for the others."""
+
+    threshold: int | None = None  # Without one, the high watermark alone bounds offline work.
+    jitter: int = 1
+    recover: int = 10
+
+
+class Policy(Struct, frozen=True):
+    """With no controls, as on an unlabelled node, the agent changes nothing."""
+
+    controls: frozenset[Control] = frozenset()
+    lent_resources: frozenset[str] = frozenset({VCORE, MEMORY})
+    lent_percent: int = 100  # Of what the predictor finds idle.
+    watermarks: Mapping[str, Watermarks] = field(
+        default_factory=lambda: {VCORE: Watermarks(30, 80), MEMORY: Watermarks(30, 60)}
+    )
+    throttle: ThrottlePolicy = ThrottlePolicy()
+    network: NetworkPolicy = NetworkPolicy()

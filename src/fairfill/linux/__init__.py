@@ -1,0 +1,1 @@
+"""The kernel's interfaces: cgroups, pressure, processes and traffic control."""
