@@ -17,3 +17,18 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"tests may not skip in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory):
+    from tests.support.control_plane import ControlPlane
+
+    with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
+        yield plane
+
+
+@pytest.fixture
+def cluster(control_plane):
+    """The shared control plane, with no nodes or workloads left from earlier tests."""
+    control_plane.empty()
+    return control_plane

@@ -1,0 +1,79 @@
+"""Where the API server is, and who we are to it."""
+
+import math
+import os
+import ssl
+import time
+from pathlib import Path
+
+from msgspec import Struct
+
+from fairfill.model.errors import UserError
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+TOKEN_REREAD_SECONDS = 60
+
+
+class Credentials(Struct, frozen=True):
+    server: str
+    tls: ssl.SSLContext
+    authorization: str
+    namespace: str
+    server_name: str | None = None
+    proxy: str | None = None
+    stale_at: float = math.inf  # On the monotonic clock. A 401 makes them stale at once.
+
+
+async def load_credentials(kubeconfig: str | None, previous: Credentials | None = None) -> Credentials:
+    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+    if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return _in_cluster(previous)
+    return await _from_kubeconfig(kubeconfig or os.path.expanduser("~/.kube/config"))
+
+
+def _in_cluster(previous: Credentials | None) -> Credentials:
+    """Three files, read here because the library that does it would double the agent's memory."""
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    try:
+        # Open connections are pooled by their context, so it is kept and only learns new authorities.
+        tls = previous.tls if previous else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.load_verify_locations(SERVICE_ACCOUNT / "ca.crt")
+        return Credentials(
+            server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+            tls=tls,
+            authorization="Bearer " + (SERVICE_ACCOUNT / "token").read_text().strip(),
+            namespace=(SERVICE_ACCOUNT / "namespace").read_text().strip(),
+            stale_at=time.monotonic() + TOKEN_REREAD_SECONDS,
+        )
+    except OSError as error:
+        raise UserError(
+            f"cannot read the service account in {SERVICE_ACCOUNT}: {error.strerror}; "
+            "mount its token, or set KUBECONFIG"
+        ) from error
+
+
+async def _from_kubeconfig(paths: str) -> Credentials:
+    if not any(os.path.isfile(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
+        raise UserError(f"no cluster found: {paths} does not exist; set KUBECONFIG, or run in a pod")
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import load_kube_config
+
+    found = Configuration()
+    try:
+        loader = await load_kube_config(paths, client_configuration=found)
+        tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' authorities predate it; kubectl agrees.
+        if not found.verify_ssl:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        if found.cert_file:
+            tls.load_cert_chain(found.cert_file, found.key_file)
+    except Exception as error:  # The library passes on whatever the YAML parser or a plugin raises.
+        raise UserError(f"{paths}: not a usable kubeconfig: {error}") from error
+    return Credentials(
+        server=found.host,
+        tls=tls,
+        authorization=found.api_key.get("BearerToken", "").strip(),
+        namespace=(loader.current_context or {}).get("context", {}).get("namespace") or "default",
+        server_name=found.tls_server_name,
+        proxy=found.proxy,
+    )

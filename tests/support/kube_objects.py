@@ -1,0 +1,59 @@
+"""Short ways to write nodes and pods."""
+
+import time
+
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/namespaces/default/pods"
+
+
+def node(name, cpu="4", memory="16Gi", labels=None, extra=None, **spec):
+    """`extra` adds resources; other keywords, such as `taints`, go into the spec."""
+    room = {"cpu": str(cpu), "memory": memory, "pods": "110", **(extra or {})}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **(labels or {})}},
+        "spec": spec,
+        "status": {
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    }
+
+
+def container(name="main", cpu=None, memory=None, extra=None, **fields):
+    requests = {key: str(value) for key, value in (("cpu", cpu), ("memory", memory)) if value is not None}
+    # Kubernetes wants extended resources to have a limit equal to the request.
+    resources = {"requests": {**requests, **(extra or {})}, "limits": extra or {}}
+    return {"name": name, "image": "pause", "resources": resources, **fields}
+
+
+def pod(name, cpu="1", memory=None, extra=None, labels=None, annotations=None, owners=(), **spec):
+    """Other keywords go into the spec. It is Fairfill's unless `schedulerName` says otherwise."""
+    metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {**metadata, "ownerReferences": list(owners)},
+        "spec": {
+            "schedulerName": "fairfill",
+            "terminationGracePeriodSeconds": 0,
+            "containers": [container("main", cpu, memory, extra)],
+            **spec,
+        },
+    }
+
+
+def eventually(check, seconds=60):
+    """Polls until `check` returns something true without failing an assertion, and returns that."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            result = check()
+            assert result, f"still {result!r} after {seconds} s"
+            return result
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
