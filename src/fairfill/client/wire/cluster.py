@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from msgspec import field
 
 from fairfill.client.wire import Wire
-from fairfill.client.wire.agents import NodeStatus
 from fairfill.client.wire.apps import Allocation
+from fairfill.model.colocation import NodeStatus
 from fairfill.model.resources import Resources
 
 
