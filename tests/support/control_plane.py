@@ -194,7 +194,7 @@ class ControlPlane:
         )
 
     def empty(self):
-        """Removes workloads, nodes and storage. Namespaces stay, as nothing here could finish deleting one."""
+        """Removes workloads, nodes and storage. Namespaces stay: nothing here could finish deleting one."""
         for prefix, kind, namespaced in EMPTIED:
             items = self.list(f"{prefix}/{kind}")
             for namespace in {item["metadata"].get("namespace") for item in items} - {"kube-system"}:
