@@ -1,0 +1,1 @@
+"""Reads and checks the files that people write: queue files and agent configs."""

@@ -1,0 +1,122 @@
+"""Errors and warnings about a file, each with its file, line, key, cause and a likely fix."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+from msgspec import Struct
+
+from fairfill.model.errors import UserError
+
+MAX_BYTES = 4 * 2**20
+MAX_PROBLEMS = 200
+
+
+class Problem(Struct, frozen=True):
+    file: str
+    line: int = 0
+    key: str = ""
+    cause: str = ""
+    fix: str = ""
+
+    def __str__(self) -> str:
+        where = f"{self.file}:{self.line}" if self.line else self.file
+        what = f"{self.cause}; {self.fix}" if self.fix else self.cause
+        return printable(": ".join(filter(None, (where, self.key, what))))
+
+
+class ConfigError(UserError):
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
+
+
+class Source(Struct, frozen=True):
+    """Where a text came from. One that is embedded in another file starts below that file's top."""
+
+    name: str
+    lines_above: int = 0
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.errors: list[Problem] = []
+        self.warnings: list[Problem] = []
+
+    def error(self, problem: Problem) -> None:
+        self.errors.append(problem)
+        if len(self.errors) == MAX_PROBLEMS:
+            last = Problem(problem.file, cause=f"stopped after {MAX_PROBLEMS} errors")
+            raise ConfigError(*in_file_order(self.errors), last)
+
+    def warn(self, problem: Problem) -> None:
+        if len(self.warnings) < MAX_PROBLEMS:
+            self.warnings.append(problem)
+        elif len(self.warnings) == MAX_PROBLEMS:
+            self.warnings.append(Problem(problem.file, cause=f"only {MAX_PROBLEMS} warnings are shown"))
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise ConfigError(*in_file_order(self.errors))
+
+
+class Place:
+    """A spot in a file that can be blamed. `place / key` is the entry below, or where it is missing."""
+
+    __slots__ = ("_below", "failed", "findings", "file", "key", "line")
+
+    def __init__(self, findings: Findings, file: str, line: int = 0, key: str = "") -> None:
+        self.findings, self.file, self.line, self.key = findings, file, line, key
+        self.failed = False
+        self._below: dict[str | int, Place] = {}
+
+    def __truediv__(self, key: str | int) -> "Place":
+        return self._below.get(key) or self.add(key, self.line)
+
+    def add(self, key: str | int, line: int, label: str | None = None) -> "Place":
+        if label is None:
+            label = f"{self.key}[{key}]" if isinstance(key, int) else f"{self.key}.{key[:80]}".lstrip(".")
+        place = self._below[key] = Place(self.findings, self.file, line, label)
+        place.failed = self.failed
+        return place
+
+    def error(self, cause: str, fix: str = "") -> None:
+        # An entry that could not be read stands as empty, and what follows from that is only noise.
+        if not self.failed:
+            self.findings.error(Problem(self.file, self.line, self.key, cause, fix))
+
+    def unreadable(self, cause: str, fix: str = "") -> None:
+        self.error(cause, fix)
+        self.failed = True
+
+    def warn(self, cause: str, fix: str = "") -> None:
+        self.findings.warn(Problem(self.file, self.line, self.key, cause, fix))
+
+    def suggest(self, word: str, known: Iterable[str], otherwise: str) -> str:
+        # Matching is slow, and a file may hold many more mistakes than are shown.
+        if len(self.findings.warnings) > MAX_PROBLEMS:
+            return otherwise
+        spellings = {name.lower(): name for name in known}
+        close = get_close_matches(word[:80].lower(), spellings, n=1, cutoff=0.75)
+        return f"did you mean {spellings[close[0]]}?" if close else otherwise
+
+
+def in_file_order(problems: Sequence[Problem]) -> list[Problem]:
+    return sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line or float("inf")))
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def read_file(path: Path, limit: int = MAX_BYTES) -> bytes:
+    """Stops one byte past the limit, so that the reader can refuse the file without holding it all."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise ConfigError(Problem(str(path), cause=f"cannot be read: {error.strerror}")) from None
