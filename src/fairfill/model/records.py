@@ -88,6 +88,7 @@ class AppRecord(Struct):
     message: str = ""  # Why it was rejected or failed, or that its soft gang started singly.
     first_start: int | None = None
     last_end: int | None = None  # None again whenever it has tasks.
+    latest_end: int | None = None  # Of any task so far; it becomes `last_end` when no task is left.
     finished: int | None = None
     peak: Resources = {}
     closed_usage: Usage = {}  # The sum over its closed intervals.

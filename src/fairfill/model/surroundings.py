@@ -7,7 +7,10 @@ from fairfill.model.specs import NodeSpec, TaskSpec
 
 
 class NodeJudge(Protocol):
-    """One task's view of the nodes. It is live: verdicts follow later calls of `add` and `remove`."""
+    """One task's view of the nodes. It is live: verdicts follow later calls of `add` and `remove`.
+
+    Tasks with equal judges are refused together, so those whose verdicts are the same should share one.
+    """
 
     @property
     def has_preferences(self) -> bool: ...
