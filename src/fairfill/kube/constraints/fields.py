@@ -81,6 +81,10 @@ class SpreadConstraint(Fields, frozen=True):
     node_taints_policy: str = "Ignore"
     match_label_keys: tuple[str, ...] = ()
 
+    @property
+    def required(self) -> bool:
+        return self.when_unsatisfiable != "ScheduleAnyway"
+
 
 class ContainerPort(Fields, frozen=True):
     host_port: int = 0
@@ -119,14 +123,3 @@ class Volume(DiskSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Fields | None = None
-
-
-class Placement(Struct, kw_only=True, gc=False, rename="camel"):
-    """The base of a pod's spec and of a gang's task group."""
-
-    node_selector: dict[str, str] | None = None
-    tolerations: tuple[Toleration, ...] = ()
-    affinity: Affinity | None = None
-    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
-    volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Fields, ...] = ()
