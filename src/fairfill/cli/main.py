@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from fairfill.cli import cancel, logs, submit
 from fairfill.model.errors import UserError
 
 app = typer.Typer(
@@ -13,6 +14,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(context_settings=submit.CONTEXT_SETTINGS)(submit.submit)
+app.command()(logs.logs)
+app.command()(cancel.cancel)
 
 
 def main() -> None:

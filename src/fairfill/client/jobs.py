@@ -2,25 +2,31 @@
 
 import os
 import struct
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct, msgpack
 
-from fairfill.client.state import NoServer, connect_to_server, peer_ids
+from fairfill.client.state import NoServer, ServerSocket, peer_ids
 from fairfill.model.errors import UserError
 from fairfill.model.resources import LARGEST_AMOUNT
 
 LENGTH = struct.Struct("!I")
 MAX_REQUEST_BYTES = 8 * 1024 * 1024  # Linux gives a new program at most 6 MiB of arguments and environment.
 MAX_TASKS = 10_000
+MAX_GPUS = 1024
 MAX_RERUNS = 100
+MAX_LABELS = 64
+MAX_TEXT = 253
 MAX_PRIORITY = 2**31 - 1
-MAX_GRACE_SECONDS = 600
+RECONNECT_SECONDS = 0.2
 
 Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
 Positive = Annotated[int, Meta(ge=1, le=LARGEST_AMOUNT)]
-Text = Annotated[str, Meta(max_length=253)]
+Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 
 
 class Program(Struct, frozen=True):
@@ -40,14 +46,14 @@ class Submit(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
     queue: Annotated[str, Meta(max_length=4096)] = ""
     millicores: Positive = 1000
     memory: Amount = 0
-    gpus: Amount = 0
+    gpus: Annotated[int, Meta(ge=0, le=MAX_GPUS)] = 0
     tasks: Annotated[int, Meta(ge=1, le=MAX_TASKS)] = 1
     gang: bool = False
     time_limit: Positive | None = None
     offline: bool = False
     priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     reruns: Annotated[int, Meta(ge=0, le=MAX_RERUNS)] = 5
-    labels: Annotated[dict[Text, Text], Meta(max_length=64)] = {}
+    labels: Annotated[dict[Text, Text], Meta(max_length=MAX_LABELS)] = {}
 
 
 class Accepted(Struct, frozen=True, tag=True):
@@ -90,7 +96,8 @@ class Locate(Struct, frozen=True, tag=True):
 
 class ApiAddress(Struct, frozen=True, tag=True):
     url: str
-    token: str | None = None  # Told only to root and to the server's own user.
+    token: str | None = None
+    certificate: str | None = None  # In PEM, when the server has one of its own.
 
 
 class Failure(Struct, frozen=True, tag=True):
@@ -110,18 +117,21 @@ def framed(message: Struct) -> bytes:
     return LENGTH.pack(len(body)) + body
 
 
-def ask(request: Request, expected: type[Answer], state: Path | None = None) -> Answer:
-    with connect_to_server(state) as connection, connection.makefile("rb") as incoming:
+def ask(server: ServerSocket, request: Request, expected: type[Answer]) -> Answer:
+    with server.connect() as connection, connection.makefile("rb") as incoming:
         server_uid, _ = peer_ids(connection)
         if isinstance(request, Submit) and server_uid not in (0, os.geteuid()):
             # Checked here as well as there, so that a stranger's socket never receives the environment.
             raise UserError(f"this server belongs to user {server_uid}, and runs only that user's jobs")
         try:
-            connection.sendall(framed(request))
+            with suppress(BrokenPipeError):  # The server may refuse without reading it all.
+                connection.sendall(framed(request))
             (length,) = LENGTH.unpack(incoming.read(LENGTH.size))
             body = incoming.read(length)
             if len(body) < length:
                 raise ConnectionResetError
+        except UnicodeEncodeError as error:
+            raise UserError(f"{error.object!r} is not valid UTF-8") from None
         except (OSError, struct.error):
             raise Interrupted("the server stopped before it answered") from None
     answer: Answer | Failure = msgpack.decode(body, type=expected | Failure)
@@ -130,6 +140,25 @@ def ask(request: Request, expected: type[Answer], state: Path | None = None) -> 
     return answer
 
 
+def ask_patiently(server: ServerSocket, request: Request, expected: type[Answer]) -> Answer:
+    """For a job that is known to exist: it outlives its server, so wait for the next one."""
+    told = False
+    while True:
+        try:
+            return ask(server, request, expected)
+        except NoServer:
+            if not told:
+                print("fairfill: the server has stopped; waiting for it to come back", file=sys.stderr)
+            told = True
+            time.sleep(RECONNECT_SECONDS)
+
+
+def job_id(typed: str) -> str:
+    """`17` will do for `job-17`."""
+    name = typed.strip().lower()
+    return f"job-{name}" if name.isdigit() else name
+
+
 def find_api(state: Path | None = None) -> ApiAddress:
     """Where the server on this machine serves its API. Raises `NoServer` when there is none."""
-    return ask(Locate(), ApiAddress, state)
+    return ask(ServerSocket(state), Locate(), ApiAddress)

@@ -31,19 +31,27 @@ def _named_folder(chosen: Path | None) -> Path | None:
     return Path(os.path.expanduser(name)).absolute() if name else None
 
 
-def connect_to_server(state: Path | None = None) -> socket.socket:
+class ServerSocket:
     """The server of the named folder and no other; with none named, the user's own, or else root's."""
-    folder, named = state_folder(state), _named_folder(state)
-    for path in [folder / SOCKET_NAME] if named else [folder / SOCKET_NAME, SYSTEM_SOCKET]:
-        try:
-            return connect(path)
-        except PermissionError:
-            if named:
-                raise UserError(f"{folder}: permission denied; its server belongs to another user") from None
-        except OSError:
-            continue
-    where = f"with its state in {folder}" if named else "on this machine"
-    raise NoServer(f"no server is running {where}; start one with `fairfill serve`")
+
+    def __init__(self, state: Path | None = None) -> None:
+        self._named = _named_folder(state)
+        self._paths = [state_folder(state) / SOCKET_NAME, *([] if self._named else [SYSTEM_SOCKET])]
+
+    def connect(self) -> socket.socket:
+        for path in self._paths:
+            try:
+                connection = connect(path)
+            except PermissionError:
+                if self._named:
+                    raise UserError(f"{self._named}: permission denied; it is another user's") from None
+            except OSError:
+                pass
+            else:
+                self._paths = [path]  # Another server would mean other jobs by the same ids.
+                return connection
+        where = f"with its state in {self._named}" if self._named else "on this machine"
+        raise NoServer(f"no server is running {where}; start one with `fairfill serve`")
 
 
 def connect(path: Path) -> socket.socket:

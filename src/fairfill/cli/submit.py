@@ -1,0 +1,147 @@
+"""`fairfill submit`."""
+
+import os
+import resource
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fairfill.model.errors import UserError
+
+if TYPE_CHECKING:
+    from fairfill.client.jobs import Program
+
+StateOption = Annotated[
+    Path | None,
+    typer.Option("--state", metavar="DIR", help="The server's state folder, if it is not the default one."),
+]
+JobArgument = Annotated[str, typer.Argument(metavar="ID", help="As `submit` printed it, or just its number.")]
+
+# Options end at the command's first word, so `--` is optional.
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+
+def submit(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="A program and its arguments.")
+    ],
+    queue: Annotated[
+        str, typer.Option("--queue", "-q", metavar="NAME", help="By default, a queue of your own.")
+    ] = "",
+    cpu: Annotated[str, typer.Option(metavar="N", help="Cores for each task: 2, 0.5 or 500m.")] = "1",
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Memory for each task, and its limit: 512Mi or 4G.")
+    ] = None,
+    gpu: Annotated[int, typer.Option(metavar="N", help="GPUs for each task.")] = 0,
+    tasks: Annotated[
+        int, typer.Option(metavar="N", help="Copies to run; each has a FAIRFILL_TASK_INDEX.")
+    ] = 1,
+    gang: Annotated[bool, typer.Option("--gang", help="Start all the tasks together, or none.")] = False,
+    time: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Stop a task that runs longer: 90s, 1h30m or 2d.")
+    ] = None,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Run on idle capacity, and yield when it is needed.")
+    ] = False,
+    priority: Annotated[int, typer.Option(metavar="N", help="Higher goes first within the queue.")] = 0,
+    reruns: Annotated[
+        int, typer.Option(metavar="N", help="How often an evicted or preempted task may run again.")
+    ] = 5,
+    no_rerun: Annotated[bool, typer.Option("--no-rerun", help="The same as --reruns 0.")] = False,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="TEXT", help="A name that everybody can see.")
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="A label that everybody can see; repeatable."),
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the end, and exit with its status.")] = False,
+    state: StateOption = None,
+) -> None:
+    """Run a job on this machine, in your folder and environment, and print its id.
+
+    \b
+    Examples:
+      fairfill submit --cpu 2 --memory 4Gi --time 1h -- python train.py
+      fairfill submit --queue research --tasks 8 --wait -- sh -c './part $FAIRFILL_TASK_INDEX'
+    """
+    from fairfill.client import jobs
+    from fairfill.client.sizes import parse_cpu, parse_memory, parse_time_limit
+    from fairfill.client.state import ServerSocket
+
+    server = ServerSocket(state)
+    request = jobs.Submit(
+        _program(command),
+        queue=queue.strip(),
+        millicores=parse_cpu(cpu),
+        memory=0 if memory is None else parse_memory(memory),
+        gpus=_within("--gpu", gpu, 0, jobs.MAX_GPUS),
+        tasks=_within("--tasks", tasks, 1, jobs.MAX_TASKS),
+        gang=gang,
+        time_limit=None if time is None else parse_time_limit(time),
+        offline=offline,
+        priority=_within("--priority", priority, -jobs.MAX_PRIORITY, jobs.MAX_PRIORITY),
+        reruns=0 if no_rerun else _within("--reruns", reruns, 0, jobs.MAX_RERUNS),
+        labels=_labels([*(label or ()), *([f"name={name}"] if name else ())]),
+    )
+    try:
+        accepted = jobs.ask(server, request, jobs.Accepted)
+    except jobs.Interrupted as error:
+        raise UserError(f"{error}; when it is back, `fairfill apps` shows whether it took the job") from None
+    print(accepted.id, flush=True)
+
+    if shutil.which(command[0]) is None:  # An earlier job may yet make it, so this is no error.
+        hint = "; for a shell line, write -- sh -c '...'" if " " in command[0] else ""
+        tell(f"{command[0]!r} is not a program that you can run now, so {accepted.id} may fail{hint}")
+    if accepted.waits_because and sys.stderr.isatty():
+        tell(f"{accepted.id} waits: {accepted.waits_because}")
+    if wait:
+        try:
+            finished = jobs.ask_patiently(server, jobs.Await(accepted.id), jobs.Finished)
+        except KeyboardInterrupt:
+            tell(f"{accepted.id} goes on; `fairfill cancel {accepted.id}` ends it")
+            raise
+        if finished.message:
+            tell(f"{accepted.id}: {finished.message}; see `fairfill logs {accepted.id}`")
+        raise typer.Exit(finished.exit_status)
+
+
+def tell(note: str) -> None:
+    print(f"fairfill: {note}", file=sys.stderr)
+
+
+def _within(option: str, number: int, least: int, most: int) -> int:
+    if not least <= number <= most:
+        raise UserError(f"{option}: must be from {least:,} to {most:,}")
+    return number
+
+
+def _labels(pairs: list[str]) -> dict[str, str]:
+    from fairfill.client.jobs import MAX_LABELS, MAX_TEXT
+
+    labels = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise UserError(f"--label: write {pair[:40]!r} as KEY=VALUE")
+        if max(len(key), len(value)) > MAX_TEXT or len(pairs) > MAX_LABELS:
+            raise UserError(f"a job may have {MAX_LABELS} labels, and a name or label {MAX_TEXT} characters")
+        labels[key] = value
+    return labels
+
+
+def _program(command: list[str]) -> "Program":
+    from fairfill.client.jobs import Program
+
+    try:
+        folder = os.getcwdb()
+    except FileNotFoundError:
+        raise UserError("the current folder no longer exists, so the job would have nowhere to run") from None
+    umask = os.umask(0o077)
+    os.umask(umask)
+    kinds = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
+    limits = {kind: resource.getrlimit(kind) for kind in kinds}
+    return Program(list(map(os.fsencode, command)), folder, dict(os.environb), umask, limits)

@@ -1,0 +1,187 @@
+"""Takes each task from its placement to its end.
+
+The order of the steps makes a crash harmless at any point. A job is in the ledger before it is in the store,
+and a run's start is in the ledger before its process exists. So a run that a new server finds on disk is
+either open in the ledger, and is closed with its real ending, or was closed there already.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Sequence
+
+from msgspec.structs import asdict, replace
+
+from fairfill.agent.embedded import EmbeddedAgent
+from fairfill.client.jobs import Finished
+from fairfill.ledger.database import LedgerError
+from fairfill.local.gpus import GpuPool
+from fairfill.local.jobs import DISPLACED, Job
+from fairfill.local.runs import Booking, Ending, Run, Stop
+from fairfill.local.store import JobStore, Result
+from fairfill.model.durations import NEVER, SECOND
+from fairfill.model.events import Aborted, Ended, Started
+from fairfill.model.records import Measurement, Outcome
+from fairfill.runtime.engine import Engine
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1
+
+
+class Runner:
+    def __init__(
+        self,
+        engine: Engine,
+        store: JobStore,
+        agent: EmbeddedAgent,
+        gpus: GpuPool,
+        grace: int,
+        measure: Callable[[Sequence[Measurement]], None],
+    ) -> None:
+        self.engine = engine
+        self.store = store
+        self.jobs: dict[str, Job] = {}
+        self.work = asyncio.TaskGroup()  # The driver enters it.
+        self._agent = agent
+        self._gpus = gpus
+        self._grace = grace
+        self._measure = measure
+
+    def find(self, task_id: str) -> tuple[Job | None, int]:
+        job_id, _, index = task_id.rpartition(".")
+        return (self.jobs[job_id], int(index)) if job_id in self.jobs else (None, 0)
+
+    def start(self, task_id: str, node: str) -> None:
+        job, index = self.find(task_id)
+        if job is None or job.record.aborted:
+            self.engine.send(Ended(task_id, self.engine.now(), Outcome.DELETED))
+            return
+        booking = Booking(self.engine.now(), node, self._gpus.take(job.request.gpus))
+        job.runs[index] = run = Run(job.folder, index, job.past_runs[index], booking)
+        self.engine.send(Started(task_id, node, booking.start))
+        self.work.create_task(self._run(job, index, run))
+
+    def adopt(self, job: Job, index: int, run: Run) -> "asyncio.Task[None]":
+        job.runs[index] = run
+        if run.alive:
+            self._gpus.keep(run.booking.gpus)
+            self._agent.admit(job.task(index), run.booking.start)
+        return self.work.create_task(self._follow(job, index, run, if_never_begun=None))
+
+    def displace(self, task_id: str, reason: Stop, cause: str, urgent: bool = False) -> None:
+        job, index = self.find(task_id)
+        if job and index in job.runs:
+            job.runs[index].stop(reason, cause, 0 if urgent else self._grace)
+            self._break_gang(job, reason, cause)
+
+    def _break_gang(self, job: Job, reason: Stop, cause: str) -> None:
+        for run in job.runs.values() if job.request.gang else ():
+            if not run.stopping:
+                run.stop(reason, cause, self._grace)
+
+    async def abort(self, job: Job, why: Finished) -> None:
+        """End the job for good, even if the server is killed next."""
+        async with job.saving:
+            if job.closing or job.record.aborted:
+                return
+            record = replace(job.record, aborted=why)
+            try:
+                await asyncio.to_thread(self.store.save, record)
+            except OSError as error:  # A job that has filled the disk is the one to cancel.
+                log.error("%s: cannot record that it is cancelled: %s", job.id, error)
+            job.record = record
+        self.wind_down(job)
+
+    def wind_down(self, job: Job) -> None:
+        assert job.record.aborted
+        self.engine.send(Aborted(job.id, job.record.aborted.message))
+        for run in job.runs.values():
+            run.stop(Stop.CANCELLED, job.record.aborted.message, self._grace)
+        self.close_if_done(job)
+
+    async def _run(self, job: Job, index: int, run: Run) -> None:
+        async with job.saving:  # Held by the submitter until the job is safely stored.
+            pass
+        delayed = await self._until_done(self.engine.flush)
+        failure = None
+        if run.stopping:
+            failure = Ending(run.booking.start, *run.stopping)
+        elif not delayed:  # Or it would be billed for the ledger's absence.
+            cause = "its supervisor ended at once"
+            try:
+                await asyncio.to_thread(run.launch, self._plan(job, index, run))
+            except OSError as error:
+                log.error("%s: cannot start: %s", job.task_id(index), error)
+                cause = error.strerror or cause
+            failure = Ending(run.booking.start, Stop.UNSTARTED, cause)
+        await self._follow(job, index, run, if_never_begun=failure)
+
+    def _plan(self, job: Job, index: int, run: Run) -> dict[str, object]:
+        confinement = self._agent.admit(job.task(index), run.booking.start)
+        writes = [(str(path), "0") for path in confinement.join]
+        if confinement.oom_score_adj is not None:
+            writes.append(("/proc/self/oom_score_adj", str(confinement.oom_score_adj)))
+        return {
+            **asdict(job.request.program),
+            **asdict(job.record.owner),
+            "environment": job.environment(index, run),
+            "writes": writes,
+            "nice": confinement.nice,
+            "sched_idle": confinement.sched_idle,
+            "time_limit": (job.request.time_limit or NEVER) / SECOND,
+            "grace": self._grace / SECOND,
+        }
+
+    async def _follow(self, job: Job, index: int, run: Run, if_never_begun: Ending | None) -> None:
+        task_id, seen_alive = job.task_id(index), run.alive
+        await run.follow(lambda pid: self._agent.watch(task_id, pid))
+        ending = run.ending(self.engine.now() if seen_alive else self.engine.last_seen) or if_never_begun
+        run.clear_up(kill_strays=ending is not None and ending.stop is Stop.LOST)
+        remains = await self._agent.release(task_id)
+        self._gpus.give_back(run.booking.gpus)
+        del job.runs[index]
+
+        if ending is None:
+            detail = "the server could not start it yet"
+            again = not job.record.aborted
+            self.engine.send(Ended(task_id, run.booking.start, Outcome.LOST, detail, requeue=again))
+        else:
+            ended = job.note_ending(index, run, ending, remains.out_of_memory)
+            seen = remains.measurement or Measurement(task_id, ended.at, 0, 0)
+            cpu_time, peak = max(seen.cpu_time, ending.cpu_time), seen.peak_memory or ending.peak_memory
+            self._measure([Measurement(task_id, ended.at, cpu_time, peak)])
+            if job.request.gang and ending.stop in DISPLACED:
+                job.displaced.append(ended)
+                self._break_gang(job, ending.stop, ending.detail)
+            else:
+                self.engine.send(ended)
+        if not job.runs:
+            self.engine.send(*(replace(e, requeue=False) if job.record.aborted else e for e in job.displaced))
+            job.displaced.clear()
+            self.close_if_done(job)
+
+    def close_if_done(self, job: Job) -> None:
+        if not job.closing and (finished := job.result()):
+            job.closing = True
+            self.work.create_task(self._close(job, finished))
+
+    async def _close(self, job: Job, finished: Finished) -> None:
+        result = Result(job.record.owner.uid, job.request.tasks, finished)
+        async with job.saving:
+            await self._until_done(self.engine.flush)
+            await self._until_done(lambda: asyncio.to_thread(self.store.close, job.id, result))
+        del self.jobs[job.id]
+        job.finished.set_result(finished)
+
+    async def _until_done(self, write: Callable[[], Coroutine[None, None, None]]) -> bool:
+        """Outlast a full disk or an absent database. Returns whether it had to wait."""
+        waited = False
+        while True:
+            try:
+                await write()
+                return waited
+            except (LedgerError, OSError) as error:
+                if not waited:
+                    log.error("Jobs are held up until this is mended: %s", error)
+                waited = True
+                await asyncio.sleep(RETRY_SECONDS)
