@@ -1,4 +1,4 @@
-"""Rates that iperf3 sees between namespaces. A busy machine can only slow a flow, so each is tried again."""
+"""Rates that iperf3 sees between namespaces, for flows that try to send 80 Mbit/s."""
 
 import pytest
 from msgspec.structs import replace
@@ -15,7 +15,6 @@ pytestmark = [needs_root, needs_programs("ip", "tc", "nft", "iperf3")]
 POLICY = NetworkPolicy(online_watermark=80, offline_low=10, offline_high=40)
 BANDWIDTH, LOW, HIGH = "50", 5, 20
 PODS = [ONLINE, BRIDGED, ROUTED]
-FAST = "--bitrate=80M"
 
 
 @pytest.fixture
@@ -30,16 +29,18 @@ def agent(network):
     return NodeAgent(network)
 
 
-def held_to(megabits, measure):
+def held_to(megabits, *flows):
     def check():
-        assert measure() == pytest.approx(megabits, rel=0.25)
+        rates = [flow.megabits() for flow in flows]
+        assert any(rates)
+        assert sum(rates) == pytest.approx(megabits, rel=0.2)
         return True
 
-    eventually(check, seconds=30)
+    eventually(check)
 
 
 def runs_free(flow):
-    eventually(lambda: flow().megabits() > 2 * HIGH, seconds=30)
+    eventually(lambda: flow.megabits() > 2 * HIGH)
 
 
 def enforce(agent, pods=PODS):
@@ -50,25 +51,21 @@ def enforce(agent, pods=PODS):
 @pytest.mark.both_kernels
 @pytest.mark.parametrize("way", [(), ("--reverse",)], ids=["egress", "ingress"])
 def test_offline_pods_share_the_high_rate_and_the_low_one_while_online_traffic_is_heavy(network, agent, way):
-    def offline_pods():
-        flows = [network.flow("bridged", FAST, *way), network.flow("routed", FAST, *way)]
-        return sum(flow.megabits() for flow in flows)
-
     enforce(agent)
-    held_to(HIGH, offline_pods)
+    offline = network.flow("bridged", *way), network.flow("routed", *way)
+    held_to(HIGH, *offline)
 
-    online = network.flow("online", FAST, *way, seconds=60)
-    held_to(LOW, lambda: network.flow("routed", FAST, *way).megabits())
+    online = network.flow("online", *way)
+    held_to(LOW, *offline)
 
+    runs_free(online)
     online.stop()
-    eventually(lambda: network.node("tc qdisc show").count(f"rate {HIGH}Mbit") == 2)
+    held_to(HIGH, *offline)
 
 
-@pytest.mark.both_kernels
-def test_online_traffic_is_never_limited_and_ipv6_is_shaped_too(network, agent):
+def test_ipv6_is_shaped_too(network, agent):
     enforce(agent)
-    runs_free(lambda: network.flow("online", FAST))
-    held_to(HIGH, lambda: network.flow("routed", FAST, to=PEER_V6).megabits())
+    held_to(HIGH, network.flow("routed", to=PEER_V6))
 
 
 @pytest.mark.both_kernels
@@ -82,7 +79,7 @@ def test_limits_outlive_a_crash_and_a_reset_removes_only_what_was_added(network,
 
     eventually(lambda: network.node("tc qdisc show").count(f"rate {HIGH}Mbit") == 2)
     agent.crash()
-    held_to(HIGH, lambda: network.flow("bridged", FAST).megabits())
+    held_to(HIGH, network.flow("bridged"))
 
     NodeAgent(network).reset()
     assert network.settings() == before
@@ -95,7 +92,7 @@ def test_the_next_agent_frees_a_pod_that_is_online_now_and_switching_off_frees_a
 
     successor = NodeAgent(network)
     enforce(successor, [replace(BRIDGED, offline=False), ROUTED])
-    runs_free(lambda: network.flow("bridged", FAST))
+    runs_free(network.flow("bridged"))
     assert "fairfill-out" in network.node("tc filter show dev to-routed ingress")
 
     successor.want(None, BANDWIDTH, PODS)
@@ -109,7 +106,7 @@ def test_deleted_devices_and_filters_are_put_back(network, agent):
     network.node("tc qdisc delete dev to-routed clsact")
     for veth in ("to-bridged", "to-routed"):
         eventually(lambda veth=veth: "fairfill-out" in network.node(f"tc filter show dev {veth} ingress"))
-    held_to(HIGH, lambda: network.flow("bridged", FAST).megabits())
+    held_to(HIGH, network.flow("bridged"))
 
 
 def test_a_foreign_ingress_qdisc_is_reported_and_left_alone(network, agent):
@@ -126,7 +123,7 @@ def test_a_foreign_ingress_qdisc_is_reported_and_left_alone(network, agent):
 def test_a_filter_that_takes_the_packets_first_is_noticed_and_survives_a_reset(network, agent):
     enforce(agent)
     network.node("tc filter add dev to-routed ingress priority 1 u32 match u32 0 0 classid 1:1")
-    network.flow("routed", FAST, seconds=60)
+    network.flow("routed")
     eventually(lambda: "batch/routed has another filter" in agent.control.status.detail)
     assert agent.control.status.state is ControlState.FAILED
 

@@ -3,10 +3,12 @@
 import asyncio
 import ctypes
 import json
+import os
+import re
 import subprocess
 import threading
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from fairfill.agent.network import NetworkQos
 from fairfill.colocation.workloads import Workload
@@ -70,15 +72,14 @@ class Network(ExitStack):
         hooks = [f"filter show dev {link} {hook}" for link in links for hook in ("ingress", "egress")]
         return links, self.node("tc -batch - <<< '{}'".format("\n".join(["qdisc show", *hooks])))
 
-    def flow(self, pod, *options, to=PEER, seconds=1):
-        """Start iperf3 between the pod and the peer."""
+    def flow(self, pod, *options, to=PEER):
+        """Start iperf3 between the pod and the peer, for two minutes at most."""
         self._port += 1
-        server = self._start(
-            "peer", "iperf3", "--server", "--one-off", "--forceflush", f"--port={self._port}"
-        )
+        common = ("iperf3", f"--port={self._port}", "--forceflush", "--interval=0.5", "--format=m")
+        server = self._start("peer", *common, "--server", "--one-off")
         assert any("listening" in line for line in server.stdout)
-        options = (f"--port={self._port}", f"--time={seconds}", "--json", "--congestion=cubic", *options)
-        return Flow(self._start(pod, "iperf3", "--client", to, *options))
+        client = self._start(pod, *common, "--client", to, "--time=120", "--bitrate=80M", "-Ccubic", *options)
+        return Flow(*((client, server) if "--reverse" in options else (server, client)))
 
     def enter_node(self):
         """Move the calling thread there."""
@@ -98,15 +99,17 @@ class Network(ExitStack):
 
 
 class Flow:
-    def __init__(self, process):
-        self.stop = process.kill
-        self._process = process
+    def __init__(self, receiver, sender):
+        self.stop = sender.kill
+        self._output = receiver.stdout.fileno()
+        self._rates = []
+        os.set_blocking(self._output, False)
 
     def megabits(self):
-        """Wait for its end, and return what arrived each second."""
-        result = json.loads(self._process.stdout.read())
-        assert "error" not in result, result["error"]
-        return result["end"]["sum_received"]["bits_per_second"] / 1e6
+        """The rate at which data arrived over the latest second, or zero before one has passed."""
+        with suppress(BlockingIOError):
+            self._rates += re.findall(rb"([\d.]+) Mbits/sec", os.read(self._output, 65536))
+        return sum(map(float, self._rates[1:][-2:])) / 2 if len(self._rates) > 2 else 0
 
 
 class NodeAgent:
