@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from fairfill.model.records import AppRecord, AppState
+from fairfill.model.specs import AppSpec
 
 # Where an application stands in a sorted list: the sorted value, then its run.
 Position = tuple[int, int]
@@ -22,6 +23,7 @@ class AppFilter(Struct, frozen=True):
     # It existed at some moment of [since, until), between its submission and its finish.
     since: int | None = None
     until: int | None = None
+    search: str | None = None  # Part of its id or of its `name` label, in any case.
 
     def matches(self, record: AppRecord) -> bool:
         spec = record.spec
@@ -34,7 +36,11 @@ class AppFilter(Struct, frozen=True):
             and (self.queue is None or self.queue.lower() in queues)
             and (self.since is None or record.finished is None or record.finished >= self.since)
             and (self.until is None or record.submitted < self.until)
+            and (not self.search or self.search.lower() in searched_text(spec))
         )
+
+
+EVERYTHING = AppFilter()
 
 
 class Sort(StrEnum):
@@ -54,6 +60,11 @@ class Sort(StrEnum):
             case Sort.ELAPSED:
                 value = record.elapsed_time(now)
         return value, record.run
+
+
+def searched_text(spec: AppSpec) -> str:
+    """Cut short and cleaned, so that the ledger can index it."""
+    return f"{spec.id[:300]} {spec.labels.get('name', '')[:100]}".lower().replace("\0", " ")
 
 
 def lineage(queue: str) -> list[str]:

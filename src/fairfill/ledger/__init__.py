@@ -1,0 +1,1 @@
+"""The durable record of every application and task interval, on SQLite or PostgreSQL."""

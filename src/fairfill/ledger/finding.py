@@ -1,0 +1,161 @@
+"""Reads applications and their tasks."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from msgspec import json
+from sqlalchemy import ColumnElement, Connection, Select, false, select, tuple_
+
+from fairfill.ledger import rows
+from fairfill.ledger.schema import (
+    accounts,
+    applications,
+    details,
+    head,
+    intervals,
+    measurements,
+    same_interval,
+)
+from fairfill.model.durations import NEVER
+from fairfill.model.events import PastRun, Restored
+from fairfill.model.records import FINAL_STATES, AppRecord, AppState, Interval, UsageKind
+from fairfill.model.search import EVERYTHING, AppFilter, Position, Sort
+
+_app = applications.c
+_SORTED_BY = {
+    Sort.SUBMITTED: _app.submitted,
+    Sort.FINISHED: _app.finished,
+    Sort.WAIT: _app.wait,
+    Sort.ELAPSED: _app.elapsed,
+}
+
+TASKS = select(details.c.detail, *measurements.c["measured_at", "cpu_time", "peak_memory"]).select_from(
+    intervals.join(details, same_interval(details)).outerjoin(measurements, same_interval(measurements))
+)
+
+
+def task_records(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[rows.TaskRecord]:
+    for detail, *figures in connection.execute(query):
+        measured = None if figures[0] is None else rows.Measured(*figures)
+        yield rows.TaskRecord(rows.decode_interval(detail), measured)
+
+
+def tasks(connection: Connection, run: int, after: int, limit: int | None) -> list[rows.TaskRecord]:
+    query = TASKS.where(intervals.c.run == run, intervals.c.number > after).order_by(intervals.c.number)
+    return list(task_records(connection, query.limit(limit)))
+
+
+def measured(connection: Connection, runs: Iterable[int]) -> dict[int, rows.Measured]:
+    totals: dict[int, rows.Measured] = {}
+    for chunk in rows.in_chunks(runs):
+        query = select(measurements).where(measurements.c.run.in_(chunk))
+        for run, _, at, cpu_time, peak in connection.execute(query):
+            so_far = totals.get(run, rows.Measured(0, 0, 0))
+            totals[run] = rows.Measured(
+                max(so_far.at, at), so_far.cpu_time + cpu_time, max(so_far.peak_memory, peak)
+            )
+    return totals
+
+
+def unfinished(connection: Connection) -> list[Restored]:
+    still_open: dict[int, list[Interval]] = {}
+    query = TASKS.where(intervals.c.rolled == false(), intervals.c.ended.is_(None))
+    for task in task_records(connection, query):
+        still_open.setdefault(task.interval.run, []).append(task.interval)
+    live = select(_app.record).where(_app.rolled == false(), _app.finished.is_(None))
+    return [
+        Restored(record, sorted(still_open.get(record.run, ()), key=lambda interval: interval.number))
+        for record in sorted(map(rows.decode_record, connection.scalars(live)), key=lambda record: record.run)
+    ]
+
+
+def past_runs(connection: Connection, since: int) -> list[PastRun]:
+    owners = all_accounts(connection)
+    query = select(*intervals.c["account", "shape", "started", "ended", "time_limit"]).where(
+        intervals.c.rolled.in_((False, True)), intervals.c.ended >= since
+    )
+    found = [
+        PastRun(owners[account].queue, owners[account].user, shape.resources, start, end, time_limit)
+        for account, text, start, end, time_limit in connection.execute(query)
+        if (shape := rows.decode_shape(text)).kind is not UsageKind.HELD
+    ]
+    return sorted(found, key=lambda past: past.end)
+
+
+def all_accounts(connection: Connection, where: AppFilter = EVERYTHING) -> dict[int, rows.Account]:
+    query = select(accounts).where(*rows.account_conditions(accounts.c.id, where))
+    return {key: rows.decode_account(text) for key, text in connection.execute(query)}
+
+
+def billed(connection: Connection, task_ids: Iterable[str]) -> set[str]:
+    by_digest = {rows.digest(task_id): task_id for task_id in task_ids}
+    return {
+        by_digest[key]
+        for chunk in rows.in_chunks(by_digest)
+        for key in connection.scalars(select(intervals.c.task).where(intervals.c.task.in_(chunk)))
+    }
+
+
+def runs(connection: Connection, app_id: str, limit: int) -> list[AppRecord]:
+    query = select(_app.record).where(_app.app == rows.digest(app_id)).order_by(_app.run.desc())
+    return list(map(rows.decode_record, connection.scalars(query.limit(limit))))
+
+
+def records(connection: Connection, chosen: Sequence[int]) -> list[AppRecord]:
+    texts = {
+        run: text
+        for chunk in rows.in_chunks(chosen)
+        for run, text in connection.execute(select(_app.run, _app.record).where(_app.run.in_(chunk)))
+    }
+    return [rows.decode_record(texts[run]) for run in chosen]
+
+
+def counts(connection: Connection) -> dict[AppState, int]:
+    total = Counter(
+        json.decode(connection.execute(select(head.c.counts)).scalar_one(), type=dict[AppState, int])
+    )
+    recent = select(_app.state, _app.finished).where(_app.rolled == false())
+    total.update(AppState(state) for state, finished in connection.execute(recent) if finished is not None)
+    return dict(total)
+
+
+def find(
+    connection: Connection, where: AppFilter, sort: Sort, descending: bool, after: Position | None, limit: int
+) -> list[AppRecord]:
+    key = (_SORTED_BY[sort], _app.run)
+    query = select(*key).where(*_conditions(connection, where))
+    if after is not None:
+        query = query.where(tuple_(*key) < after if descending else tuple_(*key) > after)
+    query = query.order_by(*(column.desc() if descending else column for column in key)).limit(limit)
+    # An index is in order within one state only, so each state is read by itself.
+    positions = [
+        (value, run)
+        for state in FINAL_STATES & (where.states or FINAL_STATES)
+        for value, run in connection.execute(query.where(_app.state == state.value))
+    ]
+    return records(connection, [run for _, run in sorted(positions, reverse=descending)[:limit]])
+
+
+def history(connection: Connection, where: AppFilter) -> Iterator[tuple[AppRecord, list[Interval]]]:
+    after = None
+    while page := find(connection, where, Sort.SUBMITTED, False, after, 2000):
+        query = select(details.c.detail).where(details.c.run.in_([record.run for record in page]))
+        found = map(rows.decode_interval, connection.scalars(query.order_by(details.c.run, details.c.number)))
+        by_run = {run: list(group) for run, group in groupby(found, lambda interval: interval.run)}
+        yield from ((record, by_run.get(record.run, [])) for record in page)
+        after = (page[-1].submitted, page[-1].run)
+
+
+def _conditions(connection: Connection, where: AppFilter) -> Iterator[ColumnElement[bool]]:
+    yield _app.finished.is_not(None)
+    yield from rows.account_conditions(_app.account, where)
+    if where.search:
+        yield false() if "\0" in where.search else _app.name.contains(where.search.lower(), autoescape=True)
+    # The second bound of each pair follows from the first, and lets either index stop early.
+    longest_life = connection.execute(select(head.c.longest_life)).scalar_one()
+    if where.since is not None:
+        yield (_app.finished >= where.since) & (_app.submitted >= max(-NEVER, where.since - longest_life))
+    if where.until is not None:
+        yield (_app.submitted < where.until) & (_app.finished < min(NEVER, where.until + longest_life))

@@ -1,0 +1,120 @@
+"""The tables. A change here needs a migration, a higher FORMAT and a stored ledger in the tests."""
+
+from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, Index, Integer, MetaData, Table, Text, text
+
+FORMAT = 1
+VERSION_TABLE = "fairfill_version"
+
+metadata = MetaData()
+
+
+def _key(name: str) -> Column[int]:
+    # SQLite keeps a table in the order of its key only if the key's type is spelt INTEGER.
+    return Column(name, BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False)
+
+
+def _when_finished(*columns: str) -> Index:
+    finished = text("finished IS NOT NULL")
+    name = "_".join(("applications", *columns[: columns.index("run")]))
+    return Index(name, *columns, sqlite_where=finished, postgresql_where=finished)
+
+
+# One row. Every write begins by updating it, which makes writers take turns.
+head = Table(
+    "head",
+    metadata,
+    _key("epoch"),  # Raised by each server that takes over.
+    Column("last_seen", BigInteger, nullable=False),
+    Column("longest_life", BigInteger, nullable=False),  # Of any finished application; bounds searches.
+    Column("counts", Text, nullable=False),  # Rolled-up applications by state.
+)
+
+# Each combination of user, groups, queue and namespace that has been seen.
+accounts = Table("accounts", metadata, _key("id"), Column("account", Text, nullable=False))
+
+# The accounts by what a filter can ask for, such as one group or a queue above theirs.
+account_terms = Table("account_terms", metadata, _key("term"), _key("account"), sqlite_with_rowid=False)
+
+applications = Table(
+    "applications",
+    metadata,
+    _key("run"),
+    Column("account", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("submitted", BigInteger, nullable=False),
+    Column("first_start", BigInteger),
+    Column("finished", BigInteger),
+    Column("wait", BigInteger),
+    Column("elapsed", BigInteger),
+    Column("rolled", Boolean, nullable=False),  # Whether `rollups` includes it.
+    Column("app", BigInteger, nullable=False),  # A digest of its id.
+    Column("name", Text, nullable=False),  # What a search looks through.
+    Column("record", Text, nullable=False),
+    Index("applications_app", "app"),
+    Index("applications_rolled", "rolled", "first_start"),
+    # The columns after `run` let a filter skip entries without reading their rows.
+    _when_finished("state", "submitted", "run", "finished", "name"),
+    _when_finished("state", "finished", "run", "submitted"),
+    _when_finished("state", "wait", "run", "account"),
+    _when_finished("state", "elapsed", "run", "account"),
+    _when_finished("account", "state", "submitted", "run", "finished"),
+    _when_finished("account", "state", "finished", "run", "submitted"),
+)
+
+# All that usage is worked out from. Never deleted.
+intervals = Table(
+    "intervals",
+    metadata,
+    _key("run"),
+    _key("number"),
+    Column("account", BigInteger, nullable=False),
+    Column("task", BigInteger, nullable=False),  # A digest of the task's id.
+    Column("started", BigInteger, nullable=False),
+    Column("ended", BigInteger),
+    Column("estimated", Boolean, nullable=False),
+    Column("time_limit", BigInteger),
+    Column("rolled", Boolean, nullable=False),
+    Column("shape", Text, nullable=False),  # Kind of usage, instance type and resources.
+    Index("intervals_task", "task"),
+    Index("intervals_started", "started"),
+    Index("intervals_ended", "rolled", "ended", "started"),
+    sqlite_with_rowid=False,
+)
+
+# The rest of each interval: its task's name, labels, node and outcome. Retention deletes these.
+details = Table(
+    "details",
+    metadata,
+    _key("run"),
+    _key("number"),
+    Column("ended", BigInteger, index=True),
+    Column("detail", Text, nullable=False),
+)
+
+measurements = Table(
+    "measurements",
+    metadata,
+    _key("run"),
+    _key("number"),
+    Column("measured_at", BigInteger, nullable=False),
+    Column("cpu_time", BigInteger, nullable=False),
+    Column("peak_memory", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Sums over buckets of time. They are JSON, since no integer column holds a month of byte-nanoseconds.
+rollups = Table(
+    "rollups",
+    metadata,
+    _key("hours"),  # The bucket's length.
+    _key("hour"),  # Its first hour, counted from the Unix epoch.
+    _key("account"),
+    Column("instance_type", Text, primary_key=True),
+    Column("lasting", Boolean, nullable=False),  # Whether it affects later buckets.
+    Column("tally", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+
+def same_interval(table: Table) -> ColumnElement[bool]:
+    return (table.c.run == intervals.c.run) & (table.c.number == intervals.c.number)

@@ -1,0 +1,149 @@
+"""The ledger as the rest of Fairfill sees it. Every method blocks, and may be called from any thread."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+from sqlalchemy import Connection, case, func, select, tuple_
+
+from fairfill.ledger import finding, reports, rollups, writing
+from fairfill.ledger.database import Database, LedgerError
+from fairfill.ledger.rows import Measured, TaskRecord
+from fairfill.ledger.schema import applications, details, head
+from fairfill.model.events import PastRun, Restored
+from fairfill.model.records import AppRecord, AppState, Interval, Journal, Measurement
+from fairfill.model.search import EVERYTHING, AppFilter, Position, Sort
+from fairfill.model.usage import Report, UsageQuery
+
+
+class FencedError(LedgerError):
+    """Another server has taken over, so this one may never write again."""
+
+
+class Recovery(Struct, frozen=True):
+    last_seen: int
+    restored: list[Restored]
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._epoch = -1
+
+    @classmethod
+    def open(cls, state: Path, url: str | None = None, create: bool = True) -> Self:
+        return cls(Database.at(state, url, create))
+
+    @classmethod
+    def temporary(cls) -> Self:
+        """In memory, for one thread, and ready to write."""
+        ledger = cls(Database.in_memory())
+        ledger.take_over()
+        return ledger
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def take_over(self) -> Recovery:
+        """Become the one writer. Nothing that an earlier writer sends is stored from here on."""
+        self.database.prepare_to_serve()
+        with self.database.writing() as connection:
+            claim = head.update().values(epoch=head.c.epoch + 1).returning(head.c.epoch, head.c.last_seen)
+            self._epoch, last_seen = connection.execute(claim).one()
+            # Runs are numbered from the clock, which must not come back to one that is taken.
+            last_run = connection.scalar(select(func.max(applications.c.run)))
+            last_seen = last_seen if last_run is None else max(last_seen, last_run + 1)
+            return Recovery(last_seen, finding.unfinished(connection))
+
+    def write(self, journals: Iterable[Journal], measurements: Iterable[Measurement] = ()) -> None:
+        batch = writing.Batch()
+        for journal in journals:
+            batch.add(journal)
+        batch.measurements += measurements
+        self.store(batch)
+
+    def store(self, batch: writing.Batch) -> None:
+        with self._writing(batch.at, batch.longest_life()) as connection:
+            writing.store(connection, batch)
+
+    def roll_up(self) -> None:
+        with self._writing() as connection:
+            rollups.roll_up(connection)
+
+    def prune(self, before: int, limit: int) -> int:
+        """Drop the details of some tasks that ended before then, and say how many. No total changes."""
+        name = details.c["run", "number"]
+        oldest = select(*name).where(details.c.ended < before).limit(limit)
+        with self.database.writing() as connection:
+            return connection.execute(details.delete().where(tuple_(*name).in_(oldest))).rowcount
+
+    def past_runs(self, since: int) -> list[PastRun]:
+        with self.database.reading() as connection:
+            return finding.past_runs(connection, since)
+
+    def billed(self, task_ids: Iterable[str]) -> set[str]:
+        """Those of the tasks that have an interval, open or closed."""
+        with self.database.reading() as connection:
+            return finding.billed(connection, task_ids)
+
+    def find(
+        self,
+        where: AppFilter,
+        sort: Sort = Sort.SUBMITTED,
+        descending: bool = True,
+        after: Position | None = None,
+        limit: int = 100,
+    ) -> list[AppRecord]:
+        """A page of finished applications."""
+        with self.database.reading() as connection:
+            return finding.find(connection, where, sort, descending, after, limit)
+
+    def runs(self, app_id: str, limit: int = 100) -> list[AppRecord]:
+        """Newest first, finished or not."""
+        with self.database.reading() as connection:
+            return finding.runs(connection, app_id, limit)
+
+    def tasks(self, run: int, after: int = -1, limit: int | None = None) -> list[TaskRecord]:
+        with self.database.reading() as connection:
+            return finding.tasks(connection, run, after, limit)
+
+    def measured(self, runs: Iterable[int]) -> dict[int, Measured]:
+        """For each run, its tasks' CPU time together and the peak memory of the largest."""
+        with self.database.reading() as connection:
+            return finding.measured(connection, runs)
+
+    def counts(self) -> dict[AppState, int]:
+        """Of finished applications."""
+        with self.database.reading() as connection:
+            return finding.counts(connection)
+
+    def history(self, where: AppFilter = EVERYTHING) -> Iterator[tuple[AppRecord, list[Interval]]]:
+        """Finished applications in order of submission."""
+        with self.database.reading() as connection:
+            yield from finding.history(connection, where)
+
+    def report(self, query: UsageQuery, now: int) -> Report:
+        """Open intervals count up to `now`."""
+        with self.database.reading() as connection:
+            return reports.report(connection, query, now)
+
+    @contextmanager
+    def _writing(self, at: int = 0, longest_life: int = 0) -> Iterator[Connection]:
+        highest = {
+            column: case((column > value, column), else_=value)
+            for column, value in ((head.c.last_seen, at), (head.c.longest_life, longest_life))
+        }
+        with self.database.writing() as connection:
+            if not connection.execute(
+                head.update().where(head.c.epoch == self._epoch).values(highest)
+            ).rowcount:
+                raise FencedError(f"another server has taken over the ledger at {self.database.name}")
+            yield connection

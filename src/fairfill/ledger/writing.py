@@ -1,0 +1,98 @@
+"""Stores journals and measurements. Storing the same thing twice changes nothing."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from msgspec.structs import astuple
+from sqlalchemy import Connection
+
+from fairfill.ledger import finding, rollups, rows, schema
+from fairfill.ledger.database import upsert
+from fairfill.ledger.schema import details, intervals, measurements
+from fairfill.model.records import AppRecord, Interval, Journal, Measurement, Outcome
+from fairfill.model.resources import LARGEST_AMOUNT
+
+_Name = tuple[int, int]
+_NOTHING = rows.Measured(0, 0, 0)
+
+
+class Batch:
+    """Many journals as one: only the latest version of each record is kept."""
+
+    def __init__(self) -> None:
+        self.at = 0
+        self.apps: dict[int, AppRecord] = {}
+        self.intervals: dict[tuple[int, int], Interval] = {}
+        self.measurements: list[Measurement] = []
+
+    def __len__(self) -> int:
+        return len(self.apps) + len(self.intervals) + len(self.measurements)
+
+    def add(self, journal: Journal) -> None:
+        self.at = max(self.at, journal.at)
+        for record in journal.apps:
+            self.apps[record.run] = record
+        for interval in journal.intervals:
+            self.intervals[interval.run, interval.number] = interval
+
+    def longest_life(self) -> int:
+        records = self.apps.values()
+        return max((app.finished - app.submitted for app in records if app.finished is not None), default=0)
+
+
+def store(connection: Connection, batch: Batch) -> None:
+    accounts = {run: rows.account_rows(rows.account_of(record)) for run, record in batch.apps.items()}
+    distinct = dict(accounts.values())
+    upsert(connection, schema.accounts, list(distinct), "false")
+    upsert(connection, schema.account_terms, [term for terms in distinct.values() for term in terms], "false")
+
+    keys = {run: key for run, ((key, _), _) in accounts.items()}
+    app_rows = [rows.application_row(record, keys[run]) for run, record in batch.apps.items()]
+    upsert(connection, schema.applications, app_rows, "applications.finished IS NULL")
+
+    pairs = [rows.interval_rows(interval, keys[interval.run]) for interval in batch.intervals.values()]
+    upsert(connection, intervals, [pair[0] for pair in pairs], "intervals.ended IS NULL")
+    upsert(connection, details, [pair[1] for pair in pairs], "details.ended IS NULL")
+
+    for chunk in rows.in_chunks(batch.measurements):
+        _store_measurements(connection, chunk)
+
+
+def _store_measurements(connection: Connection, reports: Sequence[Measurement]) -> None:
+    """Give each report to the interval that its task was in at the time."""
+    attempts, stored = _known(connection, {report.task_id for report in reports})
+    changed: dict[_Name, rows.Measured] = {}
+    closed: set[_Name] = set()
+    for report in reports:
+        if not (candidates := attempts.get(report.task_id)):
+            continue
+        # The sender's clock may lag ours, so a report from before every start belongs to the first.
+        *earlier, interval = [each for each in candidates if each.start < report.at] or candidates[:1]
+        # The counters run on through a resize, and start again when the task does.
+        resized = takewhile(lambda each: each.outcome is Outcome.RESIZED, reversed(earlier))
+        counted = sum(stored.get((each.run, each.number), _NOTHING).cpu_time for each in resized)
+        name = (interval.run, interval.number)
+        before = stored.get(name, _NOTHING)
+        figures = zip(
+            astuple(before), (report.at, report.cpu_time - counted, report.peak_memory), strict=True
+        )
+        after = rows.Measured(*(min(LARGEST_AMOUNT, max(pair)) for pair in figures))
+        if after != before:
+            stored[name] = changed[name] = after
+            if interval.end is not None:
+                closed.add(name)
+    rollups.take_back(connection, closed)
+    upsert(connection, measurements, [(*name, *astuple(each)) for name, each in changed.items()], "true")
+
+
+def _known(
+    connection: Connection, task_ids: set[str]
+) -> tuple[dict[str, list[Interval]], dict[_Name, rows.Measured]]:
+    attempts: dict[str, list[Interval]] = {}
+    stored = {}
+    query = finding.TASKS.where(intervals.c.task.in_([rows.digest(task_id) for task_id in task_ids]))
+    for task in finding.task_records(connection, query.order_by(intervals.c.run, intervals.c.number)):
+        attempts.setdefault(task.interval.task.id, []).append(task.interval)
+        if task.measured:
+            stored[task.interval.run, task.interval.number] = task.measured
+    return attempts, stored

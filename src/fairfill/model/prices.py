@@ -1,0 +1,47 @@
+"""What resources cost."""
+
+from decimal import Decimal
+from fractions import Fraction
+
+from msgspec import Struct
+
+from fairfill.model.durations import HOUR
+from fairfill.model.records import UsageKind
+from fairfill.model.resources import LENT, VCORE
+
+LENT_FROM = {lent: resource for resource, lent in LENT.items()}
+GIB = 2**30
+
+
+class Factors(Struct, frozen=True, forbid_unknown_fields=True):
+    """What share of the price these kinds of use are charged."""
+
+    borrowed: Decimal = Decimal(1)
+    preempted: Decimal = Decimal(1)
+    held: Decimal = Decimal(1)
+
+
+class Prices(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
+    """By the hour, for a core, a GiB or one of anything else. A resource with no price is free."""
+
+    per_hour: dict[str, Decimal] = {}
+    instance_types: dict[str, dict[str, Decimal]] = {}
+    factors: Factors = Factors()
+    currency: str = ""
+
+    def of(self, instance_type: str, kind: str, resource: str) -> Fraction:
+        """The price of one resource-nanosecond."""
+        own = LENT_FROM.get(resource, resource)
+        price = Fraction(self.instance_types.get(instance_type, {}).get(own, self.per_hour.get(own, 0)))
+        if own != resource:
+            price *= Fraction(self.factors.borrowed)
+        if kind != UsageKind.USED:
+            price *= Fraction(getattr(self.factors, kind))
+        return price / (billing_unit(own) * HOUR)
+
+
+def billing_unit(resource: str) -> int:
+    """How much of the resource makes one core, one GiB or one piece."""
+    if LENT_FROM.get(resource, resource) == VCORE:
+        return 1000
+    return GIB if resource.endswith(("memory", "storage")) or resource.startswith("hugepages-") else 1

@@ -1,0 +1,85 @@
+"""What a usage report is asked, and what it answers. Amounts are resource-nanoseconds."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from fractions import Fraction
+
+from msgspec import Struct
+
+from fairfill.model.errors import UserError
+from fairfill.model.prices import Prices
+from fairfill.model.records import AppRecord
+from fairfill.model.search import AppFilter
+
+DIMENSIONS = ("user", "group", "queue", "namespace", "application", "instanceType")
+LABEL = "label:"
+MOST_DIMENSIONS = 8
+MOST_ROWS = 100_000
+
+
+class Kind(StrEnum):
+    """The first four are apart, and together are all the time that tasks held."""
+
+    REQUESTED = "requested"
+    BORROWED = "borrowed"  # Idle capacity that the agent lent.
+    PREEMPTED = "preempted"
+    HELD = "held"
+    MEASURED = "measured"  # CPU time, and peak memory over the task's life.
+    COVERED = "covered"  # What the tasks that were measured had asked for.
+
+
+class UsageQuery(Struct, frozen=True):
+    edges: Sequence[int]  # Rising. Each neighbouring pair is a period.
+    by: Sequence[str] = ()
+    where: AppFilter = AppFilter()  # Only its user, group, namespace and queue count.
+    application: str | None = None
+    prices: Prices | None = None
+    waste: int = 0  # How many of the most wasteful applications to list.
+
+
+class Totals(Struct):
+    amounts: dict[Kind, dict[str, int]] = {}
+    cost: Fraction | None = None
+    estimated: int = 0  # Tasks whose end is a guess.
+    started: int = 0  # Applications whose wait ended.
+    waited: int = 0
+    longest_wait: int = 0
+
+
+class Row(Struct, frozen=True):
+    period: int
+    key: dict[str, str]
+    subtotal: bool  # It sums the rows of a queue's subtree.
+    totals: Totals
+
+
+class Waste(Struct, frozen=True):
+    record: AppRecord
+    covered: dict[str, int]
+    measured: dict[str, int]
+    cost: Fraction | None  # Of what lay idle.
+
+
+class Report(Struct, frozen=True):
+    rows: list[Row]
+    total: Totals
+    waste: list[Waste]
+
+
+def parse_dimensions(texts: Iterable[str]) -> list[str]:
+    """Each text is one name or several with commas. Case, hyphens and a plural do not matter."""
+    known = {name.lower(): name for name in DIMENSIONS} | {"app": "application"}
+    chosen = []
+    for name in filter(None, (name.strip() for text in texts for name in text.split(","))):
+        plain = name.lower().replace("-", "").replace("_", "").removesuffix("s")
+        if name.lower().startswith((LABEL, "label=")) and name[len(LABEL) :]:
+            chosen.append(LABEL + name[len(LABEL) :])
+        elif plain in known:
+            chosen.append(known[plain])
+        else:
+            raise UserError(
+                f"cannot group by {name[:40]!r}; choose from {', '.join(DIMENSIONS)} or {LABEL}KEY"
+            )
+    if len(chosen) > MOST_DIMENSIONS:
+        raise UserError(f"cannot group by more than {MOST_DIMENSIONS} things at once")
+    return list(dict.fromkeys(chosen))
