@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fairfill.cli import cancel, logs, submit
+from fairfill.cli import cancel, check, logs, replay, submit
 from fairfill.model.errors import UserError
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ app = typer.Typer(
 app.command(context_settings=submit.CONTEXT_SETTINGS)(submit.submit)
 app.command()(logs.logs)
 app.command()(cancel.cancel)
+app.command()(check.check)
+app.command()(replay.replay)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ _CHARACTERS_PER_VALUE = 100  # A long text counts as several values, or aliases 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _SYNTAX_FIXES = {
+    "nesting depth": f"keep within the limit of {MAX_DEPTH} levels",
     "tab character": "indent with spaces, not tabs",
     "cannot start any token": "indent with spaces, not tabs, and quote text that starts with @, ` or %",
     "alias": "quote a star, as in '*'",

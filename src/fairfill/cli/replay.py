@@ -1,0 +1,104 @@
+"""`fairfill replay`."""
+
+from enum import StrEnum
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from fairfill.replay.scenario import Scenario
+
+
+class Policy(StrEnum):
+    FIFO = "fifo"
+    FAIR = "fair"
+    SHORTEST = "shortest"
+
+
+def replay(
+    trace: Annotated[
+        str,
+        typer.Argument(help="An SWF log (plain or gzip), a state folder, a ledger file or a database URL."),
+    ],
+    queues: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A queue file; repeat it to compare.")
+    ] = None,
+    nodes: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Nodes as CSV or from `kubectl get nodes -o json`; repeat to compare."
+        ),
+    ] = None,
+    policy: Annotated[
+        list[Policy] | None, typer.Option(case_sensitive=False, help="Sort every leaf so; repeat to compare.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
+) -> None:
+    """Run past work through the real scheduler on a simulated clock, to try a change before making it.
+
+    There is one run for each combination of --queues, --nodes and --policy.
+
+    \b
+    Examples:
+      fairfill replay KTH-SP2-1996.swf --policy fifo --policy shortest
+      fairfill replay ~/.local/state/fairfill --queues now.yaml --queues new.yaml
+    """
+    import gc
+    import json
+    from functools import partial
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from fairfill.replay import results, summary
+    from fairfill.replay.traces import read_trace
+
+    # A replay keeps nearly all that it makes, so the usual rate of collection only rescans it.
+    gc.set_threshold(200_000, 50, 100)
+    scenarios = _scenarios(queues or [], nodes or [], policy or [])
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        bar = progress.add_task("Replaying", total=None)
+        workload = read_trace(trace)
+        if workload.nodes_note and not nodes:
+            errors.print(workload.nodes_note, markup=False, highlight=False, soft_wrap=True)
+        progress.update(bar, total=len(workload.jobs) * len(scenarios))
+        runs = [results.replay(workload, each, partial(progress.advance, bar)) for each in scenarios]
+
+    if as_json:
+        documents = [summary.as_json(run) for run in runs]
+        print(json.dumps(documents[0] if len(runs) == 1 else {"runs": documents}, indent=2))
+    else:
+        output = Console()
+        if not output.is_terminal:
+            output.width = 200
+        for table in summary.as_tables(runs):
+            output.print(table)
+
+
+def _scenarios(queue_files: list[Path], node_files: list[Path], policies: list[Policy]) -> "list[Scenario]":
+    from fairfill.config.loading import load_config
+    from fairfill.replay.nodes import read_nodes
+    from fairfill.replay.scenario import Scenario
+
+    configs = {path: load_config(path) for path in queue_files}
+    for config in configs.values():
+        for warning in config.warnings:
+            typer.echo(f"warning: {warning}", err=True)
+    node_lists = {path: read_nodes(path) for path in node_files}
+    files = [*configs, *node_lists]
+    distinct = len({path.name for path in files}) == len(files)
+    scenarios = []
+    for queues, nodes, policy in product([*configs] or [None], [*node_lists] or [None], policies or [None]):
+        parts = [path.name if distinct else str(path) for path in (queues, nodes) if path]
+        scenarios.append(
+            Scenario(
+                ", ".join([*parts, policy] if policy else parts) or "default",
+                configs[queues].partition if queues else None,
+                node_lists[nodes] if nodes else None,
+                policy.value if policy else None,
+            )
+        )
+    return scenarios

@@ -1,0 +1,1 @@
+"""Runs a log of past work through the real core, on a simulated clock."""

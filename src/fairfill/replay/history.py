@@ -1,0 +1,121 @@
+"""Turns what a ledger recorded back into work that can be submitted again."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from fairfill.model.records import AppRecord, Interval, Outcome, UsageKind
+from fairfill.model.resources import PODS, Resources
+from fairfill.model.specs import GangSpec, NodeSpec
+from fairfill.replay.nodes import UNLIMITED_PODS
+from fairfill.replay.workload import Job, Work, Workload
+
+_NODES_NOTE = "The ledger keeps no node sizes, so each node is as large as its recorded peak; see --nodes."
+
+
+def read_history(history: Iterable[tuple[AppRecord, Sequence[Interval]]]) -> Workload:
+    jobs = []
+    skipped = 0
+    by_node: dict[str, list[Interval]] = defaultdict(list)
+    runs_of_id: Counter[str] = Counter()
+    for record, intervals in history:
+        real = [each for each in intervals if each.kind is not UsageKind.HELD and each.end is not None]
+        if not real:
+            skipped += 1
+            continue
+        runs_of_id[record.spec.id] += 1
+        again = runs_of_id[record.spec.id]
+        jobs.append(_job(record, real, f"{record.spec.id} (run {again})" if again > 1 else record.spec.id))
+        for interval in real:
+            by_node[interval.node].append(interval)
+    nodes = [
+        NodeSpec(name, {**_peak(intervals), PODS: UNLIMITED_PODS}, instance_type=intervals[0].instance_type)
+        for name, intervals in by_node.items()
+    ]
+    return Workload(sorted(jobs, key=lambda job: job.app.submitted), skipped, nodes, _NODES_NOTE)
+
+
+def _job(record: AppRecord, intervals: list[Interval], app_id: str) -> Job:
+    by_task: dict[str, list[Interval]] = defaultdict(list)
+    for interval in intervals:
+        by_task[interval.task.id].append(interval)
+    first_start = min(interval.start for interval in intervals)
+    work = []
+    for index, each in enumerate(_without_replaced(map(_last_attempt, by_task.values()))):
+        late = each.task.created > first_start
+        task = replace(each.task, id=f"{record.run}/{index}", created=record.submitted, held_back="")
+        work.append(replace(each, task=task, after_start=each.task.created - first_start if late else None))
+    # Clocks differ between machines, so every task can seem to have been made after the first one started.
+    work[0] = replace(work[0], after_start=None)
+    app = replace(
+        record.spec,
+        id=app_id,
+        submitted=record.submitted,
+        gang=_gang(record.spec.gang, work),
+        sealed=all(each.after_start is None for each in work),
+    )
+    return Job(app, work, record.queue)
+
+
+def _last_attempt(intervals: list[Interval]) -> Work:
+    """Earlier attempts were the old policy's doing. A resized task is replayed at the size it held longest."""
+    attempt = [intervals[-1]]
+    for earlier in reversed(intervals[:-1]):
+        if earlier.outcome is not Outcome.RESIZED:
+            break
+        attempt.append(earlier)
+    task, run_time = max(attempt, key=_length).task, sum(map(_length, attempt))
+    limit = None if task.time_limit is None else max(task.time_limit, run_time)
+    return Work(replace(task, time_limit=limit), run_time, attempt[0].outcome or Outcome.SUCCEEDED)
+
+
+def _without_replaced(work: Iterable[Work]) -> list[Work]:
+    """A preempted pod comes back as a new pod. The two are one task, which arrived when the first did."""
+    kept: list[Work] = []
+    victims: dict[object, list[int]] = defaultdict(list)
+    for each in sorted(work, key=lambda each: each.task.created):
+        alike = victims[each.task.group, frozenset(each.task.resources.items())]
+        if alike and (victim := kept[alike[0]]).task.created + victim.run_time // 2 < each.task.created:
+            position = alike.pop(0)
+            kept[position] = replace(each, task=replace(each.task, created=victim.task.created))
+        else:
+            position = len(kept)
+            kept.append(each)
+        if each.outcome in (Outcome.PREEMPTED, Outcome.EVICTED):
+            kept[position] = replace(kept[position], outcome=Outcome.DELETED)
+            alike.append(position)
+    return kept
+
+
+def _gang(gang: GangSpec | None, work: list[Work]) -> GangSpec | None:
+    """Members that never ran left no record, and a gang with no room held for them must not wait for them."""
+    if gang is None:
+        return None
+    present = Counter(each.task.group for each in work if each.after_start is None)
+    groups = [
+        group if group.resources else replace(group, min_members=min(group.min_members, present[group.name]))
+        for group in gang.groups
+    ]
+    needed = tuple(group for group in groups if group.min_members)
+    return replace(gang, groups=needed) if needed else None
+
+
+def _peak(intervals: list[Interval]) -> Resources:
+    # At one moment, ends come before starts. Even an interval of no length needed its room.
+    changes = [
+        (moment, sign, each.task.resources)
+        for each in intervals
+        for moment, sign in ((each.start, 1), (each.start + max(1, _length(each)), -1))
+    ]
+    used: Counter[str] = Counter()
+    peak: dict[str, int] = {}
+    for _, sign, resources in sorted(changes, key=lambda change: change[:2]):
+        for name, amount in resources.items():
+            used[name] += sign * amount
+            peak[name] = max(peak.get(name, 0), used[name])
+    return peak
+
+
+def _length(interval: Interval) -> int:
+    return max(0, (interval.end or 0) - interval.start)

@@ -1,0 +1,154 @@
+"""What a replay shows, worked out from the intervals that its ledger recorded."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+
+from msgspec import Struct
+
+from fairfill.ledger.store import Ledger
+from fairfill.model.durations import SECOND
+from fairfill.model.records import AppRecord, Interval, Usage, UsageKind
+from fairfill.model.resources import BATCH_CPU, GPU, VCORE, Resources, total
+from fairfill.replay.scenario import Scenario, prepare
+from fairfill.replay.simulation import Simulation
+from fairfill.replay.workload import Workload
+
+_SHORTEST_RUN = 10 * SECOND  # Bounded slowdown counts a shorter job as this long.
+_REASONS_SHOWN = 5
+
+
+class JobResult(Struct, frozen=True, gc=False):
+    id: str
+    queue: str  # Empty if it was rejected.
+    user: str
+    resources: Resources  # At its peak.
+    submitted: int
+    start: int | None
+    end: int | None
+    run_time: int  # With nothing in its way.
+    used: Resources  # In resource-nanoseconds, by the attempts that ran to their end.
+    lost: Resources  # Likewise, by those that were preempted.
+    preemptions: int
+    unfinished: str  # Why it did not run to its end; empty if it did.
+
+
+class Figures(Struct, frozen=True, rename="camel"):
+    jobs: int
+    unfinished: int
+    core_seconds: int
+    gpu_seconds: int
+    mean_wait_seconds: float
+    p95_wait_seconds: float
+    max_wait_seconds: float
+    mean_bounded_slowdown: float
+    utilization: float
+    gpu_utilization: float
+    preemptions: int
+    preempted_core_seconds: int
+
+
+class Unfinished(Struct, frozen=True):
+    jobs: int
+    example: str
+    reason: str
+
+
+class Result(Struct, frozen=True):
+    name: str
+    skipped: int
+    capacity: Resources
+    span: int  # From the first submission to the last end.
+    figures: Figures
+    queues: Mapping[str, Figures]
+    unfinished: Sequence[Unfinished]  # The commonest reasons.
+    jobs: Sequence[JobResult]
+
+
+def replay(workload: Workload, scenario: Scenario, progress: Callable[[int], object] = int) -> Result:
+    config, nodes, jobs = prepare(workload, scenario)
+    simulation = Simulation(config, nodes, jobs)
+    run_times = {job.app.id: job.run_time for job in jobs}
+    with Ledger.temporary() as ledger:
+        for journal in simulation.run(progress):
+            ledger.write([journal])
+        results = [
+            _job_result(record, intervals, run_times[record.spec.id], simulation.unfinished)
+            for record, intervals in ledger.history()
+        ]
+    capacity = total(node.capacity for node in nodes)
+    ends = [job.end for job in results if job.end is not None]
+    span = max(ends) - jobs[0].app.submitted if ends else 0
+    by_queue: dict[str, list[JobResult]] = defaultdict(list)
+    for job in results:
+        by_queue[job.queue].append(job)
+    queues = {path: figures_of(by_queue[path], capacity, span) for path in sorted(by_queue) if path}
+    overall = figures_of(results, capacity, span)
+    return Result(
+        scenario.name, workload.skipped, capacity, span, overall, queues, _reasons(results), results
+    )
+
+
+def _job_result(
+    record: AppRecord, intervals: Sequence[Interval], run_time: int, unfinished: Mapping[str, str]
+) -> JobResult:
+    usage: Usage = {}
+    for interval in intervals:
+        interval.add_to(usage, interval.start)
+    return JobResult(
+        record.spec.id,
+        record.queue,
+        record.spec.user,
+        record.peak,
+        record.submitted,
+        record.first_start,
+        None if record.first_start is None else record.first_start + record.elapsed_time(record.first_start),
+        run_time,
+        total(usage.get(UsageKind.USED, {}).values()),
+        total(usage.get(UsageKind.PREEMPTED, {}).values()),
+        sum(each.kind is UsageKind.PREEMPTED for each in intervals) if UsageKind.PREEMPTED in usage else 0,
+        unfinished.get(record.spec.id, ""),
+    )
+
+
+def figures_of(jobs: Sequence[JobResult], capacity: Resources, span: int) -> Figures:
+    waits, slowdowns = [], []
+    for job in jobs:
+        if job.start is not None and job.end is not None and not job.unfinished:
+            waits.append((job.start - job.submitted) / SECOND)
+            # From submission to end is wait + run, and after a preemption also all that it cost.
+            slowdowns.append(max(1, (job.end - job.submitted) / max(job.run_time, _SHORTEST_RUN)))
+    waits.sort()
+    used, lost = total(job.used for job in jobs), total(job.lost for job in jobs)
+
+    def share(resource: str) -> float:
+        return used.get(resource, 0) / (capacity.get(resource, 0) * span or float("inf"))
+
+    return Figures(
+        jobs=len(waits),
+        unfinished=len(jobs) - len(waits),
+        core_seconds=_core_seconds(used),
+        gpu_seconds=used.get(GPU, 0) // SECOND,
+        mean_wait_seconds=fmean(waits or [0]),
+        p95_wait_seconds=waits[-(-95 * len(waits) // 100) - 1] if waits else 0.0,
+        max_wait_seconds=waits[-1] if waits else 0.0,
+        mean_bounded_slowdown=fmean(slowdowns or [0]),
+        utilization=share(VCORE),
+        gpu_utilization=share(GPU),
+        preemptions=sum(job.preemptions for job in jobs),
+        preempted_core_seconds=_core_seconds(lost),
+    )
+
+
+def _core_seconds(usage: Resources) -> int:
+    return (usage.get(VCORE, 0) + usage.get(BATCH_CPU, 0)) // (1000 * SECOND)
+
+
+def _reasons(jobs: Iterable[JobResult]) -> list[Unfinished]:
+    counts: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for job in jobs:
+        if job.unfinished:
+            counts[job.unfinished] += 1
+            examples.setdefault(job.unfinished, job.id)
+    return [Unfinished(count, examples[why], why) for why, count in counts.most_common(_REASONS_SHOWN)]

@@ -1,0 +1,133 @@
+"""The replay driver: it plays the part of the machine, and jumps the clock from one event to the next."""
+
+from collections.abc import Callable, Iterator, Sequence
+from heapq import heappop, heappush
+from itertools import count
+
+from msgspec.structs import replace
+
+from fairfill.core.scheduler import Scheduler
+from fairfill.model.decisions import Decision, Evict, Place
+from fairfill.model.durations import NEVER, SECOND
+from fairfill.model.errors import UserError
+from fairfill.model.events import Aborted, Ended, Event, NodeChanged, Started, Submitted
+from fairfill.model.queues import PartitionConfig
+from fairfill.model.records import Journal, Outcome
+from fairfill.model.specs import NodeSpec
+from fairfill.replay.workload import Job, Work
+
+_JOBS_PER_JOURNAL = 2000
+# With nothing running or to come, a few timers can still start work, such as a soft gang's. This many cannot.
+_IDLE_WAKES = 1000
+
+
+class Simulation:
+    def __init__(self, config: PartitionConfig, nodes: Sequence[NodeSpec], jobs: Sequence[Job]) -> None:
+        self.unfinished: dict[str, str] = {}  # Why, by application id.
+        self._core = Scheduler(config)
+        self._jobs = jobs
+        self._now = jobs[0].app.submitted if jobs else 0
+        self._events: list[Event] = [NodeChanged(node) for node in nodes]
+        self._known: dict[str, tuple[Job, Work]] = {}  # Tasks that are waiting or running.
+        # Ends and late arrivals, as (time, ticket, job, work). A running task's ticket says which end is real.
+        self._agenda: list[tuple[int, int, Job, Work]] = []
+        self._tickets = count()
+        self._running: dict[str, int] = {}
+        self._awaiting_start: set[str] = set()
+        self._last_arrival: dict[str, int] = {}
+
+    def run(self, progress: Callable[[int], object]) -> Iterator[Journal]:
+        """Yields what the core records. `progress` is told how many more jobs have been submitted."""
+        core, jobs, agenda = self._core, self._jobs, self._agenda
+        submitted = reported = idle_wakes = 0
+        while True:
+            while submitted < len(jobs) and jobs[submitted].app.submitted <= self._now:
+                self._submit(jobs[submitted])
+                submitted += 1
+            self._settle()
+            if submitted - reported >= _JOBS_PER_JOURNAL:
+                yield core.take_journal(self._now)
+                progress(submitted - reported)
+                reported = submitted
+
+            arrival = jobs[submitted].app.submitted if submitted < len(jobs) else NEVER
+            idle_wakes = 0 if agenda or arrival != NEVER else idle_wakes + 1
+            if agenda and agenda[0][0] >= NEVER:
+                raise UserError("the replay runs past the year 2262; give it more nodes or a shorter log")
+            following = min(arrival, agenda[0][0] if agenda else NEVER, core.wake_at)
+            if following == NEVER or idle_wakes > _IDLE_WAKES:
+                break
+            self._now = max(self._now, following)
+            while agenda and agenda[0][0] <= self._now:
+                self._come_due(*heappop(agenda)[1:])
+        self._give_up()
+        yield core.take_journal(self._now)
+        progress(submitted - reported)
+
+    def _submit(self, job: Job) -> None:
+        tasks = []
+        for work in job.work:
+            if work.after_start is None:
+                self._known[work.task.id] = job, work
+                tasks.append(work.task)
+            else:
+                self._awaiting_start.add(job.app.id)
+        self._events.append(Submitted(job.app, tasks))
+
+    def _come_due(self, ticket: int, job: Job, work: Work) -> None:
+        task, now = work.task, self._now
+        if task.id not in self._known:
+            if ticket < 0 and job.app.id not in self.unfinished:
+                self._known[task.id] = job, work
+                self._events.append(Submitted(job.app, [replace(task, created=now)]))
+        elif self._running.get(task.id) == ticket:
+            del self._running[task.id], self._known[task.id]
+            last = self._last_arrival.get(job.app.id)
+            gap = last - now + SECOND if last is not None and last >= now else 0
+            self._events.append(Ended(task.id, now, work.outcome, successor_within=gap))
+
+    def _settle(self) -> None:
+        """Decide and carry out until this moment has nothing more to give."""
+        core, now = self._core, self._now
+        while True:
+            events, self._events = self._events, []
+            core.apply(events, now)
+            if core.wake_at > now:
+                return
+            for decision in core.schedule(now):
+                self._carry_out(decision)
+            if not self._events:
+                return
+
+    def _carry_out(self, decision: Decision) -> None:
+        task_id, now = decision.task.id, self._now
+        if isinstance(decision, Place):
+            job, work = self._known[task_id]
+            self._events.append(Started(task_id, decision.node, now))
+            ticket = self._running[task_id] = next(self._tickets)
+            heappush(self._agenda, (now + work.run_time, ticket, job, work))
+            if job.app.id in self._awaiting_start:
+                self._plan_late_tasks(job)
+        elif isinstance(decision, Evict):
+            del self._running[task_id]
+            self._events.append(Ended(task_id, now, Outcome.PREEMPTED, requeue=True))
+        else:
+            self.unfinished.setdefault(self._known.pop(task_id)[0].app.id, decision.message)
+
+    def _plan_late_tasks(self, job: Job) -> None:
+        self._awaiting_start.remove(job.app.id)
+        for work in job.work:
+            if work.after_start is not None:
+                at = self._now + work.after_start
+                heappush(self._agenda, (at, next(self._tickets) - 2**62, job, work))
+                self._last_arrival[job.app.id] = max(at, self._last_arrival.get(job.app.id, at))
+
+    def _give_up(self) -> None:
+        """The machine is empty and nothing more will come, so what still waits would wait for ever."""
+        for wait in self._core.waits(self._now):
+            self.unfinished.setdefault(wait.app_id, wait.message)
+        for job, _ in self._known.values():
+            self.unfinished.setdefault(job.app.id, "it was never placed")
+        live = [view.record.spec.id for view in self._core.views.apps()]
+        self._core.apply([Aborted(app_id, "the replay ended") for app_id in live], self._now)
+        self._core.schedule(self._now)
