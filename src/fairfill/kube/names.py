@@ -6,7 +6,6 @@ YUNIKORN = "yunikorn.apache.org/"
 APP_ID = YUNIKORN + "app-id"
 QUEUE = YUNIKORN + "queue"
 USER_INFO = YUNIKORN + "user.info"
-USERNAME = YUNIKORN + "username"
 ALLOW_PREEMPTION = YUNIKORN + "allow-preemption"
 TASK_GROUPS = YUNIKORN + "task-groups"
 TASK_GROUP_NAME = YUNIKORN + "task-group-name"
@@ -15,7 +14,13 @@ LEGACY_APP_ID = "applicationId"
 LEGACY_QUEUE = "queue"
 SPARK_APP_ID = "spark-app-selector"
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
-STAND_IN = "fairfill.io/stand-in"
+SPARK_ROLE = "spark-role"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+
+STAND_IN = "fairfill.io/stand-in"  # A label.
+BOUND_BY = "fairfill.io/bound-by"
+BOUND_AT = "fairfill.io/bound-at"
+LENDING = "fairfill.io/lending"  # A node label that exists only in our books.
 
 NAMESPACE_QUOTA = YUNIKORN + "namespace.quota"
 NAMESPACE_GUARANTEED = YUNIKORN + "namespace.guaranteed"

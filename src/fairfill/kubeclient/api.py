@@ -38,6 +38,10 @@ class ApiError(Exception):
     def transient(self) -> bool:
         return self.status in (0, 401, 408, 429) or self.status >= 500
 
+    async def wait(self, failures: int, longest: float = 10) -> None:
+        """Pause before the next try, for at least as long as the server asked."""
+        await asyncio.sleep(max(self.retry_after, backoff(failures, longest)))
+
 
 class Status(msgspec.Struct):
     code: int = 0
@@ -114,7 +118,7 @@ class Api:
                 failures += 1
                 if failures >= tries or not error.transient:
                     raise
-                await asyncio.sleep(max(error.retry_after, backoff(failures)))
+                await error.wait(failures)
 
     @asynccontextmanager
     async def open(

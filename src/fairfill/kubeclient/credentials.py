@@ -70,7 +70,7 @@ async def _from_kubeconfig(paths: str) -> Credentials:
     except Exception as error:  # The library passes on whatever the YAML parser or a plugin raises.
         raise UserError(f"{paths}: not a usable kubeconfig: {error}") from error
     return Credentials(
-        server=found.host,
+        server=str(found.host),
         tls=tls,
         authorization=found.api_key.get("BearerToken", "").strip(),
         namespace=(loader.current_context or {}).get("context", {}).get("namespace") or "default",

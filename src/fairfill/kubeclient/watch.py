@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import aiohttp
 import msgspec
 
-from fairfill.kubeclient.api import Api, ApiError, Status, backoff
+from fairfill.kubeclient.api import Api, ApiError, Status
 from fairfill.kubeclient.objects import Meta, Part
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ PAGE_SIZE = "1000"
 # The server sends a bookmark every minute, so a longer silence means a dead connection.
 LONGEST_SILENCE_SECONDS = 90
 ABSENT_KIND_RECHECK_SECONDS = 10
+QUIET_NOTICES = 500
 
 
 class HasMeta(Protocol):
@@ -80,15 +81,16 @@ class Watch(Generic[T]):
         }
         self._optional = optional
         self._renew_seconds = renew_seconds
-        self._version = ""
+        self.version = ""
         self._known: dict[str, tuple[str, str, str]] = {}  # By uid: namespace, name, version.
         self._stream: aiohttp.ClientResponse | None = None
+        self._caught_up: asyncio.Event | None = None
 
     async def run(self) -> None:
         failures = 0
         while True:
             try:
-                if not self._version:
+                if not self.version:
                     await self._list()
                 await self._follow()
                 failures = 0
@@ -101,18 +103,24 @@ class Watch(Generic[T]):
         if self._stream is not None:
             self._stream.close()
 
+    async def catch_up(self) -> None:
+        """Return once a new connection has brought everything that the server had to tell."""
+        self._caught_up = asyncio.Event()
+        self.reconnect()
+        await self._caught_up.wait()
+
     async def _recover(self, error: ApiError, failures: int) -> None:
-        if error.status == 404 and self._optional:
+        if self._optional and (error.status == 404 or (error.status == 403 and not self._known)):
             self._finish_list(set(), "")
             await asyncio.sleep(ABSENT_KIND_RECHECK_SECONDS)
             return
         if error.status == 410:
-            self._version = ""
+            self.version = ""
         else:
             if failures == 3 or (failures == 1 and not error.transient):
                 log.warning("cannot watch %s, and will keep trying: %s", self.path, error)
             self.error = error
-        await asyncio.sleep(max(error.retry_after, backoff(failures, longest=3 if error.transient else 15)))
+        await error.wait(failures, longest=3 if error.transient else 15)
 
     async def _list(self) -> None:
         present: set[str] = set()
@@ -132,16 +140,17 @@ class Watch(Generic[T]):
         for uid in self._known.keys() - present:
             namespace, name, _ = self._known.pop(uid)
             self._deliver(self._on_delete, Meta(name=name, namespace=namespace, uid=uid), None)
-        self._version, self.error = version, None
+        self.version, self.error = version, None
         self.synced.set()
 
     async def _follow(self) -> None:
-        seconds = random.randint(max(1, self._renew_seconds // 2), self._renew_seconds)
+        caught_up, notices = self._caught_up, 0
+        seconds = 1 if caught_up else random.randint(max(1, self._renew_seconds // 2), self._renew_seconds)
         params = {
             **self._selectors,
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": self._version,
+            "resourceVersion": self.version,
             "timeoutSeconds": str(seconds),
         }
         timeout = aiohttp.ClientTimeout(connect=10, sock_read=min(seconds + 2, LONGEST_SILENCE_SECONDS))
@@ -152,6 +161,11 @@ class Watch(Generic[T]):
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
                     self._handle(line)
+                notices += len(lines)
+        # A busy second may have been cut off before the end of the backlog.
+        if caught_up and notices < QUIET_NOTICES:
+            self._caught_up = None
+            caught_up.set()
         # A server that is shutting down ends each new watch at once.
         await asyncio.sleep(0.05)
 
@@ -160,14 +174,14 @@ class Watch(Generic[T]):
             notice = _decode_notice(line)
             if notice.type == "ERROR":
                 status = msgspec.json.decode(notice.object, type=Status)
-                self._version = ""
+                self.version = ""
                 raise ApiError(status.code, status.reason, status.message)
             if notice.type == "BOOKMARK":
-                self._version = msgspec.json.decode(notice.object, type=_Named).metadata.resource_version
+                self.version = msgspec.json.decode(notice.object, type=_Named).metadata.resource_version
             else:
-                self._version = self._take(notice.object, notice.type == "DELETED").resource_version
+                self.version = self._take(notice.object, notice.type == "DELETED").resource_version
         except msgspec.DecodeError as error:
-            self._version = ""  # What it said is unknown, so only a new list is safe.
+            self.version = ""  # What it said is unknown, so only a new list is safe.
             raise ApiError(0, "BadAnswer", f"the stream is unreadable: {error}") from error
 
     def _take(self, raw: msgspec.Raw, deleted: bool) -> Meta:

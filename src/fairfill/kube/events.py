@@ -1,0 +1,100 @@
+"""Kubernetes events about pods. They cost the API server as much as bindings do, so they go behind them."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from fairfill.kube.pods import PodFacts
+from fairfill.kubeclient.api import Api, ApiError
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 20_000
+WRITERS = 4
+# However busy the binder is, each writer gets one event through this often.
+LONGEST_YIELD_SECONDS = 1
+LONGEST_NOTE = 1024  # In bytes; the API server's limit.
+
+
+class _Note(Struct, gc=False):
+    pod: PodFacts
+    reason: str
+    message: str
+    at: int
+
+
+class EventWriter:
+    def __init__(self, api: Api) -> None:
+        self.dropped = 0
+        self.binder_idle = asyncio.Event()
+        self.binder_idle.set()
+        self._api = api
+        self._instance = socket.gethostname()[:128]
+        self._warnings: deque[_Note] = deque(maxlen=BACKLOG)
+        self._routine: deque[_Note] = deque(maxlen=BACKLOG)
+        self._wake = asyncio.Event()
+        self._forbidden = False
+
+    @property
+    def backlog(self) -> int:
+        return len(self._warnings) + len(self._routine)
+
+    def scheduled(self, pod: PodFacts) -> None:
+        self._add(self._routine, pod, "Scheduled", f"Successfully assigned {pod.task.name} to {pod.node}")
+
+    def warn(self, pod: PodFacts, reason: str, message: str) -> None:
+        self._add(self._warnings, pod, reason, message)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._work() for _ in range(WRITERS)))
+
+    def _add(self, backlog: deque[_Note], pod: PodFacts, reason: str, message: str) -> None:
+        if not self._api.read_only:
+            self.dropped += len(backlog) == BACKLOG
+            backlog.append(_Note(pod, reason, message, time.time_ns()))
+            self._wake.set()
+
+    async def _work(self) -> None:
+        while True:
+            await self._wake.wait()
+            if not self.binder_idle.is_set():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LONGEST_YIELD_SECONDS):
+                        await self.binder_idle.wait()
+            if backlog := self._warnings or self._routine:
+                await self._write(backlog.popleft(), "Warning" if backlog is self._warnings else "Normal")
+            else:
+                self._wake.clear()
+
+    async def _write(self, note: _Note, kind: str) -> None:
+        pod = note.pod
+        event = {
+            "metadata": {"name": f"{pod.name[:230].rstrip('.-')}.{note.at:x}"},
+            "regarding": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": pod.task.id,
+            },
+            "type": kind,
+            "reason": note.reason,
+            "action": "Binding" if kind == "Normal" else "Scheduling",
+            "note": note.message.encode()[:LONGEST_NOTE].decode(errors="ignore"),
+            "eventTime": datetime.fromtimestamp(note.at / 1e9, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "reportingController": "fairfill",
+            "reportingInstance": self._instance,
+        }
+        try:
+            await self._api.post(f"/apis/events.k8s.io/v1/namespaces/{pod.namespace}/events", event)
+        except ApiError as error:
+            self.dropped += error.status != 409
+            if error.status == 403 and not self._forbidden:
+                self._forbidden = True
+                log.warning("cannot write events: %s", error)

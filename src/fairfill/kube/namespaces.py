@@ -1,0 +1,50 @@
+"""What a namespace's annotations say about the queue of its applications."""
+
+import logging
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+
+from fairfill.kube import names
+from fairfill.kubeclient.objects import Meta
+from fairfill.model.resources import VCORE, Resources, parse_amount
+
+log = logging.getLogger(__name__)
+
+
+class NamespaceTerms(Struct, frozen=True):
+    tags: Mapping[str, str]
+    max: Resources | None = None
+    guaranteed: Resources | None = None
+    max_apps: int | None = None
+
+
+def read_terms(namespace: Meta) -> NamespaceTerms:
+    annotations = namespace.annotations
+    tags = {"namespace": namespace.name}
+    if parent := annotations.get(names.PARENT_QUEUE):
+        tags["namespace.parentqueue"] = parent
+    old_keys = {"cpu": names.NAMESPACE_MAX_CPU, "memory": names.NAMESPACE_MAX_MEMORY}
+    old_quota = {resource: annotations[key] for resource, key in old_keys.items() if annotations.get(key)}
+    quota = annotations.get(names.NAMESPACE_QUOTA) or msgspec.json.encode(old_quota).decode()
+    max_apps = annotations.get(names.NAMESPACE_MAX_APPS, "").strip()
+    if max_apps and not (max_apps.isdecimal() and len(max_apps) < 19):
+        log.warning("namespace %s: ignoring %s: not a whole number", namespace.name, names.NAMESPACE_MAX_APPS)
+        max_apps = ""
+    return NamespaceTerms(
+        tags,
+        _amounts(namespace.name, names.NAMESPACE_QUOTA, quota),
+        _amounts(namespace.name, names.NAMESPACE_GUARANTEED, annotations.get(names.NAMESPACE_GUARANTEED)),
+        int(max_apps) if max_apps else None,
+    )
+
+
+def _amounts(namespace: str, key: str, text: str | None) -> Resources | None:
+    try:
+        written = msgspec.json.decode(text or "{}", type=dict[str, str | int | float])
+        named = {VCORE if name == "cpu" else name: str(amount) for name, amount in written.items()}
+        return {name: parse_amount(name, amount) for name, amount in named.items()} or None
+    except ValueError as error:
+        log.warning("namespace %s: ignoring %s: %s", namespace, key, error)
+        return None

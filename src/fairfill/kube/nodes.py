@@ -1,0 +1,87 @@
+"""The cluster's nodes as the core sees them, with no lent capacity where no agent stands guard over it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fairfill.kube.names import INSTANCE_TYPE, LENDING
+from fairfill.kubeclient.objects import LENDING_CONDITION, Meta, Node, find_condition
+from fairfill.kubeclient.sizing import read_resources
+from fairfill.model.resources import LARGEST_AMOUNT, LENT
+from fairfill.model.specs import NodeFilter, NodeSpec, Taint
+
+AGENT_SILENCE_SECONDS = 180
+
+
+class OfflineFilter(Struct, frozen=True, cache_hash=True):
+    """Keeps an offline pod off a node whose agent has paused lending, whatever resources it asks for."""
+
+    others: NodeFilter | None
+
+    def rejects(self, node: NodeSpec) -> str | None:
+        if LENDING in node.labels:
+            return "take no offline work for now"
+        return self.others.rejects(node) if self.others else None
+
+
+class Nodes:
+    def __init__(self, changed: Callable[[str, NodeSpec | None], None]) -> None:
+        self.specs: dict[str, NodeSpec] = {}
+        self._changed = changed
+        self._uids: dict[str, str] = {}
+        # The agent's latest heartbeat, and when it came by our monotonic clock, as nodes' clocks drift.
+        self._heartbeats: dict[str, tuple[datetime | None, float]] = {}
+
+    def take(self, node: Node) -> None:
+        meta = node.metadata
+        allocatable = read_resources(node.status.allocatable)
+        spec = NodeSpec(
+            meta.name,
+            {name: min(amount, LARGEST_AMOUNT) for name, amount in allocatable.items()},
+            meta.labels,
+            tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints),
+            schedulable=not node.spec.unschedulable,
+            instance_type=meta.labels.get(INSTANCE_TYPE, ""),
+        )
+        self._uids[meta.name] = meta.uid
+        self._set(spec if self._may_lend(node) else _without_lending(spec))
+
+    def drop(self, meta: Meta, _: Node | None) -> None:
+        if self._uids.get(meta.name) == meta.uid:  # Otherwise a namesake has already taken its place.
+            del self._uids[meta.name], self.specs[meta.name]
+            self._heartbeats.pop(meta.name, None)
+            self._changed(meta.name, None)
+
+    async def mind_agents(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            for name in filter(self._is_quiet, self._heartbeats):
+                self._set(_without_lending(self.specs[name]))
+
+    def _may_lend(self, node: Node) -> bool:
+        name, lending = node.metadata.name, find_condition(node.status.conditions, LENDING_CONDITION)
+        if lending is None:  # Another product's agent, or none.
+            self._heartbeats.pop(name, None)
+            return True
+        beat, previous = lending.last_heartbeat_time, self._heartbeats.get(name)
+        if previous is None or previous[0] != beat:
+            age = time.time() - beat.timestamp() if beat and previous is None else 0
+            self._heartbeats[name] = (beat, time.monotonic() - max(0, age))
+        return lending.status == "True" and not self._is_quiet(name)
+
+    def _is_quiet(self, name: str) -> bool:
+        return time.monotonic() - self._heartbeats[name][1] > AGENT_SILENCE_SECONDS
+
+    def _set(self, spec: NodeSpec) -> None:
+        if self.specs.get(spec.name) != spec:
+            self.specs[spec.name] = spec
+            self._changed(spec.name, spec)
+
+
+def _without_lending(spec: NodeSpec) -> NodeSpec:
+    capacity = {name: amount for name, amount in spec.capacity.items() if name not in LENT.values()}
+    return replace(spec, capacity=capacity, labels={**spec.labels, LENDING: "paused"})

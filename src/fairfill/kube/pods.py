@@ -1,0 +1,207 @@
+"""Boils a pod down to what scheduling and accounting need. A large cluster's pods are never kept whole."""
+
+from collections.abc import Collection, Hashable, Mapping
+from enum import Enum, auto
+from functools import lru_cache
+from typing import TypeVar, cast
+
+import msgspec
+from msgspec import Struct
+
+from fairfill.kube import names, timing
+from fairfill.kube.constraints.cluster import Constraints
+from fairfill.kube.nodes import OfflineFilter
+from fairfill.kubeclient.objects import Pod
+from fairfill.kubeclient.sizing import pod_requests
+from fairfill.model.colocation import OFFLINE, QOS_LEVEL
+from fairfill.model.durations import SECOND
+from fairfill.model.events import Ended
+from fairfill.model.resources import PODS
+from fairfill.model.specs import TaskSpec
+
+T = TypeVar("T", bound=Hashable)
+
+NOBODY = "nobody"
+
+
+class Role(Enum):
+    OURS = auto()
+    FOREIGN = auto()
+    PLACEHOLDER = auto()  # Left by YuniKorn.
+    STAND_IN = auto()  # Made by us for an autoscaler to see, and never bound.
+
+
+class Request(Struct, frozen=True, gc=False):
+    """What a pod says of its application. The pods of one template share one."""
+
+    app_id: str
+    queue: str
+    user_info: str
+    task_groups: str
+    gang_parameters: str
+    pod_group: str
+    priority_class: str
+    allow_preemption: str
+    owner_pod: str  # The uid of the pod that owns it.
+    owned_by_job: bool
+
+
+class PodFacts(Struct, gc=False):
+    role: Role
+    task: TaskSpec
+    namespace: str
+    version: str
+    node: str
+    scheduler: str
+    request: Request | None = None  # For our own pods.
+    start: int = 0
+    bound_by: str = ""
+    terminating: bool = False
+    gated: bool = False
+    ended: Ended | None = None
+    shown: tuple[str, str] = ("", "")  # The reason and message of its PodScheduled condition, while it waits.
+    source: bytes = b""  # The pod as JSON, while it waits, for reading again when its volumes change.
+
+    @property
+    def name(self) -> str:
+        return self.task.name.partition("/")[2]
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+
+    @property
+    def waits(self) -> bool:
+        return not (self.node or self.ended)
+
+
+class PodReader:
+    def __init__(self, scheduler_names: Collection[str], constraints: Constraints) -> None:
+        self._scheduler_names = frozenset(scheduler_names)
+        self._constraints = constraints
+
+    def read(self, pod: Pod, before: PodFacts | None, now: int, deleted: bool = False) -> PodFacts:
+        meta, node = pod.metadata, pod.spec.node_name
+        role = before.role if before else self._role(pod)  # Or relabelling would take a pod off the bill.
+        terminating = meta.deletion_timestamp is not None
+        created = before.task.created if before else timing.created_at(pod, now)
+        facts = PodFacts(
+            role,
+            self._task(pod, created),
+            _shared(meta.namespace),
+            meta.resource_version,
+            _shared(node),
+            _shared(pod.spec.scheduler_name),
+        )
+        facts.terminating = terminating
+        if role is Role.OURS:
+            facts.request = _request(pod)
+            if node:
+                facts.start = before.start if before and before.node else timing.bound_at(pod, now)
+                facts.bound_by = _shared(meta.annotations.get(names.BOUND_BY, ""))
+        # A finalizer can keep a deleted pod, but one that has no node will never get one.
+        if deleted or pod.finished or (terminating and not node):
+            was_terminating = before.terminating if before else terminating and pod.status.phase == "Failed"
+            facts.ended = timing.ending(pod, now, was_terminating, watched=before is not None)
+            self._constraints.forget(meta.uid)
+        elif not node:
+            facts.gated = bool(pod.spec.scheduling_gates)
+            if scheduled := pod.condition("PodScheduled"):
+                facts.shown = (scheduled.reason, scheduled.message)
+            if role is Role.OURS and pod.spec.volumes:
+                facts.source = msgspec.json.encode(pod)
+        return facts
+
+    def _role(self, pod: Pod) -> Role:
+        meta = pod.metadata
+        if pod.spec.scheduler_name not in self._scheduler_names:
+            return Role.FOREIGN
+        if names.STAND_IN in meta.labels and not pod.spec.node_name:
+            return Role.STAND_IN
+        return Role.PLACEHOLDER if names.is_yunikorn_placeholder(meta.labels, meta.annotations) else Role.OURS
+
+    def _task(self, pod: Pod, created: int) -> TaskSpec:
+        meta, spec = pod.metadata, pod.spec
+        try:
+            resources, rules = pod_requests(pod), self._constraints.read(pod)
+        except ValueError as error:
+            return TaskSpec(
+                meta.uid, _size_or_nothing(pod), created, meta.key, held_back=f"cannot read it: {error}"
+            )
+        labels, annotations = _shared_labels(tuple(meta.labels.items())), meta.annotations
+        return TaskSpec(
+            meta.uid,
+            resources,
+            created,
+            meta.key,
+            labels,
+            spec.priority,
+            time_limit=spec.active_deadline_seconds and spec.active_deadline_seconds * SECOND,
+            group=labels.get(names.POD_GROUP) or annotations.get(names.TASK_GROUP_NAME, ""),
+            leads=labels.get(names.SPARK_ROLE) == "driver",
+            may_preempt=spec.preemption_policy != "Never",
+            required_node=rules.required_node,
+            node_filter=_shared(OfflineFilter(rules.node_filter))
+            if annotations.get(QOS_LEVEL) == OFFLINE
+            else rules.node_filter,
+            neighbour_rules=rules.neighbour_rules,
+            held_back="" if spec.node_name else rules.held_back,
+        )
+
+
+class _UserInfo(Struct):
+    user: str = ""
+    groups: tuple[str, ...] | None = None
+
+
+@lru_cache(maxsize=1024)
+def read_user(user_info: str) -> tuple[str, tuple[str, ...]]:
+    """The user and groups. As in YuniKorn, someone with no groups is in one named after them."""
+    try:
+        fields = msgspec.json.decode(user_info, type=dict[str, msgspec.Raw])
+        lowered = msgspec.json.encode({key.lower(): value for key, value in fields.items()})
+        info = msgspec.json.decode(lowered, type=_UserInfo)
+    except (ValueError, RecursionError):
+        info = _UserInfo()
+    return (info.user, info.groups or (info.user,)) if info.user else (NOBODY, (NOBODY,))
+
+
+def _request(pod: Pod) -> Request:
+    meta = pod.metadata
+    labels, annotations, owners = meta.labels, meta.annotations, meta.owner_references
+    return _shared(
+        Request(
+            names.given_app_id(labels, annotations),
+            names.given_queue(labels, annotations),
+            annotations.get(names.USER_INFO, ""),
+            annotations.get(names.TASK_GROUPS, ""),
+            annotations.get(names.GANG_PARAMETERS, ""),
+            labels.get(names.POD_GROUP, ""),
+            pod.spec.priority_class_name,
+            annotations.get(names.ALLOW_PREEMPTION, ""),
+            next((owner.uid for owner in owners if owner.kind == "Pod"), "") if owners else "",
+            bool(owners) and any(owner.kind == "Job" for owner in owners),
+        )
+    )
+
+
+def _size_or_nothing(pod: Pod) -> Mapping[str, int]:
+    try:
+        return pod_requests(pod)
+    except ValueError:
+        return {PODS: 1}
+
+
+@lru_cache(maxsize=16384)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {_shared(key): value for key, value in labels}
+
+
+def _shared(value: T) -> T:
+    """The first of equal values stands for them all."""
+    return cast(T, _first(value))
+
+
+@lru_cache(maxsize=32768)
+def _first(value: Hashable) -> Hashable:
+    return value

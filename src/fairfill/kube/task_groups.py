@@ -1,0 +1,106 @@
+"""YuniKorn's gang annotations, and the scheduler-plugins' PodGroup."""
+
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+
+from fairfill.kube.constraints.cluster import Constraints
+from fairfill.kubeclient.objects import Object, Part, PodSpec
+from fairfill.kubeclient.sizing import read_resources
+from fairfill.model.durations import DAY, MINUTE, SECOND
+from fairfill.model.resources import LARGEST_AMOUNT, PODS
+from fairfill.model.specs import GangSpec, TaskGroup
+
+POD_GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
+DEFAULT_TIMEOUT = 15 * MINUTE
+LONGEST_TIMEOUT = 3650 * DAY
+# Room is booked for each missing member, so one annotation could otherwise fill the scheduler's memory.
+MOST_MEMBERS = 20_000
+MOST_GROUPS = 100
+_PLACEMENT_KEYS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
+_KEYS = {
+    key.lower(): key
+    for key in ("name", "minMember", "minResource", "labels", "annotations", *_PLACEMENT_KEYS)
+}
+
+
+class PodGroupSpec(Part):
+    min_member: int = 1
+
+
+class PodGroup(Object):
+    spec: PodGroupSpec = msgspec.field(default_factory=PodGroupSpec)
+
+
+class WrittenGroup(msgspec.Struct, rename="camel"):
+    """One entry of the task-groups annotation."""
+
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    min_member: Annotated[int, msgspec.Meta(ge=0)]
+    min_resource: dict[str, str | int | float]
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    placement: dict[str, Any] = {}
+
+    @property
+    def requests(self) -> dict[str, str]:
+        return {name: str(amount) for name, amount in self.min_resource.items()}
+
+
+@lru_cache(maxsize=256)
+def written_groups(text: str) -> tuple[WrittenGroup, ...]:
+    """Raises ValueError. A group of no members, as KubeRay writes for an elastic one, is left out."""
+    try:
+        entries = msgspec.json.decode(text, type=list[dict[str, Any]])
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if len(entries) > MOST_GROUPS:
+        raise ValueError(f"it has more than {MOST_GROUPS} groups")
+    groups = [group for group in map(_written_group, entries) if group.min_member]
+    if len({group.name for group in groups}) < len(groups):
+        raise ValueError("two groups have the same name")
+    if sum(group.min_member for group in groups) > MOST_MEMBERS:
+        raise ValueError(f"it has more than {MOST_MEMBERS} members")
+    return tuple(groups)
+
+
+def read_gang(constraints: Constraints, namespace: str, text: str, parameters: str) -> GangSpec | None:
+    groups = tuple(_task_group(constraints, namespace, group) for group in written_groups(text))
+    settings = {key.lower(): value for key, _, value in (word.partition("=") for word in parameters.split())}
+    seconds = settings.get("placeholdertimeoutinseconds", "")
+    timeout = min(int(seconds[:20]) * SECOND, LONGEST_TIMEOUT) if seconds.isdecimal() else 0
+    hard = settings.get("gangschedulingstyle", "").lower() == "hard"
+    return GangSpec(groups, timeout or DEFAULT_TIMEOUT, hard) if groups else None
+
+
+def pod_group_gang(group: PodGroup) -> GangSpec:
+    """Its timeout only ends one try in the scheduler-plugins, so here it waits for as long as it takes."""
+    return GangSpec((TaskGroup(group.metadata.name, max(1, group.spec.min_member)),), timeout=None)
+
+
+def _written_group(entry: dict[str, Any]) -> WrittenGroup:
+    known = {
+        _KEYS[key.lower()]: value
+        for key, value in entry.items()
+        if key.lower() in _KEYS and value is not None
+    }
+    placement = {key: known.pop(key) for key in _PLACEMENT_KEYS if key in known}
+    try:
+        group = msgspec.convert({**known, "placement": placement}, WrittenGroup, strict=False)
+        if PODS in group.requests:
+            raise ValueError("minResource may not name pods")
+        if any(amount > LARGEST_AMOUNT for amount in read_resources(group.requests).values()):
+            raise ValueError("minResource is too large")
+    except ValueError as error:
+        raise ValueError(f"group {str(known.get('name', ''))[:63]!r}: {error}") from None
+    return group
+
+
+def _task_group(constraints: Constraints, namespace: str, group: WrittenGroup) -> TaskGroup:
+    spec = msgspec.json.decode(msgspec.json.encode(group.placement), type=PodSpec)
+    rules = constraints.read_group(namespace, group.labels, spec)
+    size = {**read_resources(group.requests), PODS: 1}
+    return TaskGroup(
+        group.name, group.min_member, size, rules.node_filter, rules.neighbour_rules, group.labels
+    )

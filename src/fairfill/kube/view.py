@@ -1,0 +1,153 @@
+"""Our picture of the cluster, kept by watches. A standby keeps it too, which is what makes it warm."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Iterable
+from typing import Any, Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from fairfill.kube.constraints.cluster import Constraints
+from fairfill.kube.namespaces import NamespaceTerms, read_terms
+from fairfill.kube.nodes import Nodes
+from fairfill.kube.pods import PodFacts, PodReader, Role
+from fairfill.kube.task_groups import POD_GROUPS, PodGroup
+from fairfill.kubeclient.api import Api
+from fairfill.kubeclient.objects import Meta, Namespace, Node, Object, Pod
+from fairfill.kubeclient.watch import Mirror, Watch
+from fairfill.model.errors import UserError
+from fairfill.model.events import Ended
+from fairfill.model.records import Outcome
+from fairfill.model.specs import NodeSpec
+
+# Scheduling on an old picture does harm, so these watches notice a dead connection within this time.
+RENEW_SECONDS = 30
+# A standby remembers so many deleted pods, whose ends the leader may not have lived to record.
+DELETED_PODS_KEPT = 20_000
+
+
+class Listener(Protocol):
+    def pod_changed(self, pod: PodFacts, before: PodFacts | None) -> None: ...
+
+    def node_changed(self, name: str, spec: NodeSpec | None) -> None: ...
+
+    def surroundings_changed(self) -> None: ...
+
+    def definitions_changed(self) -> None:
+        """A namespace or PodGroup has come or changed."""
+
+    def priority_classes_changed(self) -> None: ...
+
+
+class ClusterView:
+    def __init__(self, api: Api, scheduler_names: Collection[str]) -> None:
+        self.listener: Listener | None = None
+        self.pods: dict[str, PodFacts] = {}  # By uid. Foreign pods are here only while they hold a node.
+        self.deleted: OrderedDict[str, PodFacts] = OrderedDict()  # Only while nobody listens.
+        self.namespaces: dict[str, NamespaceTerms] = {}
+        self.nodes = Nodes(self._node_changed)
+        self.constraints = Constraints(api, self._read_again)
+        self.pod_groups = Mirror(api, POD_GROUPS, PodGroup, self._definitions_changed, optional=True)
+        self.priority_classes = Mirror(
+            api, "/apis/scheduling.k8s.io/v1/priorityclasses", Object, self._priority_classes_changed
+        )
+        self.pod_watch = Watch(
+            api, "/api/v1/pods", Pod, self._take_pod, self._drop_pod, renew_seconds=RENEW_SECONDS
+        )
+        self.node_watch = Watch(
+            api, "/api/v1/nodes", Node, self.nodes.take, self.nodes.drop, renew_seconds=RENEW_SECONDS
+        )
+        self._reader = PodReader(scheduler_names, self.constraints)
+        self._namespace_uids: dict[str, str] = {}
+        self._before_pods: list[Watch[Any]] = [
+            self.node_watch,
+            Watch(api, "/api/v1/namespaces", Namespace, self._take_namespace, self._drop_namespace),
+            self.pod_groups,
+            self.priority_classes,
+            *self.constraints.watches,
+        ]
+
+    @property
+    def watches(self) -> list[Watch[Any]]:
+        return [*self._before_pods, self.pod_watch]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for watch in self._before_pods:
+                group.create_task(watch.run())
+            await all_synced(self._before_pods)
+            group.create_task(self.nodes.mind_agents())
+            await self.pod_watch.run()
+
+    def _take_pod(self, pod: Pod, deleted: bool = False) -> None:
+        uid = pod.metadata.uid
+        before = self.pods.get(uid)
+        if before is not None and before.ended:
+            return
+        facts = self._reader.read(pod, before, time.time_ns(), deleted)
+        if facts.role is not Role.FOREIGN or (facts.node and not facts.ended):
+            self.pods[uid] = facts
+        elif self.pods.pop(uid, None) is None:
+            return
+        if self.listener:
+            self.listener.pod_changed(facts, before)
+
+    def _drop_pod(self, meta: Meta, last: Pod | None) -> None:
+        if last is not None:
+            self._take_pod(last, deleted=True)
+        elif (before := self.pods.get(meta.uid)) and not before.ended:
+            ended = Ended(meta.uid, time.time_ns(), Outcome.DELETED, estimated=True)
+            self.pods[meta.uid] = replace(before, ended=ended)
+            self.constraints.forget(meta.uid)
+            if self.listener:
+                self.listener.pod_changed(self.pods[meta.uid], before)
+        facts = self.pods.pop(meta.uid, None)
+        if facts and facts.role is Role.OURS and facts.node and self.listener is None:
+            self.deleted[meta.uid] = facts
+            if len(self.deleted) > DELETED_PODS_KEPT:
+                self.deleted.popitem(last=False)
+
+    def _read_again(self, uids: Iterable[str]) -> None:
+        for uid in list(uids):
+            if (facts := self.pods.get(uid)) and facts.source:
+                self._take_pod(msgspec.json.decode(facts.source, type=Pod))
+        if self.listener:
+            self.listener.surroundings_changed()
+
+    def _node_changed(self, name: str, spec: NodeSpec | None) -> None:
+        if spec is None:
+            self.constraints.remove_node(name)
+        else:
+            self.constraints.set_node(spec)
+        if self.listener:
+            self.listener.node_changed(name, spec)
+
+    def _take_namespace(self, namespace: Namespace) -> None:
+        meta = namespace.metadata
+        self.namespaces[meta.name], self._namespace_uids[meta.name] = read_terms(meta), meta.uid
+        self.constraints.set_namespace(meta.name, meta.labels)
+        self._definitions_changed()
+
+    def _drop_namespace(self, meta: Meta, _: Namespace | None) -> None:
+        if self._namespace_uids.get(meta.name) == meta.uid:
+            del self.namespaces[meta.name], self._namespace_uids[meta.name]
+            self.constraints.remove_namespace(meta.name)
+
+    def _definitions_changed(self) -> None:
+        if self.listener:
+            self.listener.definitions_changed()
+
+    def _priority_classes_changed(self) -> None:
+        if self.listener:
+            self.listener.priority_classes_changed()
+
+
+async def all_synced(watches: Iterable[Watch[Any]]) -> None:
+    """Wait for the first lists. A missing permission would be waited on for ever, so it is an error."""
+    for watch in watches:
+        while not watch.synced.is_set():
+            if watch.error and watch.error.status == 403:
+                raise UserError(f"{watch.error.message}; grant the permissions that docs/kubernetes.md lists")
+            await asyncio.sleep(0.01)
