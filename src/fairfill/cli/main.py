@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fairfill.cli import cancel, check, logs, replay, submit
+from fairfill.cli import cancel, check, logs, replay, submit, webhook
 from fairfill.model.errors import UserError
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app.command()(logs.logs)
 app.command()(cancel.cancel)
 app.command()(check.check)
 app.command()(replay.replay)
+app.command()(webhook.webhook)
+app.command(hidden=True)(webhook.reset_agents)
 
 
 def main() -> None:

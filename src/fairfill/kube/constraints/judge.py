@@ -30,6 +30,14 @@ class Judge:
         self._avoids_taints = avoids_taints
         self._neighbours = Neighbours(census, task, rules, their_terms)
         self._known_terms = len(census.holders)
+        # Labels matter only through these, so the pods of an indexed Job get equal judges.
+        self._identity = rules, task.node_filter, frozenset(their_terms), self._neighbours.self_matches
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Judge) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     @property
     def has_preferences(self) -> bool:

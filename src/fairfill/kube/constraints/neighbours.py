@@ -40,6 +40,11 @@ class Neighbours:
                 self._evened.append((tally, -1))
 
     @property
+    def self_matches(self) -> tuple[int, ...]:
+        """All that depends on whether the pod's own rules select it."""
+        return self._may_be_first, *[allowed_skew for _, _, allowed_skew in self._spreads]
+
+    @property
     def has_preferences(self) -> bool:
         return bool(self._weighted or self._evened)
 
