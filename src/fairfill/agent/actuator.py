@@ -13,7 +13,9 @@ BANDWIDTH_ANNOTATION = "volcano.sh/network-bandwidth-rate"
 class NetworkControl(Protocol):
     status: ControlStatus  # As last read back.
 
-    def want(self, policy: NetworkPolicy | None, bandwidth: str | None, workloads: Sequence[Workload]) -> None:
+    def want(
+        self, policy: NetworkPolicy | None, bandwidth: str | None, workloads: Sequence[Workload]
+    ) -> None:
         """Note the wish without blocking. No policy means off; `bandwidth` is the node's annotation."""
 
     async def run(self) -> None:

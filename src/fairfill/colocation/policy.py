@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from fairfill.model.colocation import Watermarks
-from fairfill.model.durations import MILLISECOND
+from fairfill.model.durations import DAY, HOUR, MILLISECOND, MINUTE, SECOND
 from fairfill.model.resources import MEMORY, VCORE
 
 
@@ -50,3 +50,15 @@ class Policy(Struct, frozen=True):
     )
     throttle: ThrottlePolicy = ThrottlePolicy()
     network: NetworkPolicy = NetworkPolicy()
+
+
+class Pace(Struct, frozen=True):
+    """How long the agent remembers and waits. The defaults suit a cluster's node."""
+
+    horizon: int = DAY  # How far back the peak of online use is taken.
+    cpu_smoothing: int = MINUTE  # A CPU spike shorter than this is left to priorities, and is no peak.
+    warm_up: int = 6 * HOUR  # With less history than this, part of what seems idle is held back.
+    youth: int = 5 * MINUTE  # Online work counts at its request until it is this old.
+    evict_after: int = MINUTE
+    between_evictions: int = 10 * SECOND
+    cool_down: int = 5 * MINUTE

@@ -31,6 +31,7 @@ class Size(Struct, frozen=True):
 class Container(Struct, frozen=True):
     id: str  # Empty until the runtime has made it.
     size: Size
+    enforce: Size = Size()
 
 
 class Workload(Struct, frozen=True):
@@ -41,6 +42,7 @@ class Workload(Struct, frozen=True):
     size: Size = Size()  # Of the whole; a limit is there only if every container has one.
     enforce: Size = Size()  # What of its size, in VCORE and MEMORY, nobody but the agent enforces.
     containers: tuple[Container, ...] = ()
+    cgroup_id: str = ""  # What names its cgroup, which for a static pod is not its id.
     priority: int = 0
     started: int = 0
     evictable: bool = False

@@ -1,0 +1,73 @@
+"""What a kernel can enforce, and what would fix the rest."""
+
+from collections.abc import Sequence
+
+from fairfill.colocation.knobs import Kernel, Knob
+from fairfill.colocation.policy import Control
+from fairfill.linux.settings import Failure
+from fairfill.model.colocation import ControlState, ControlStatus
+
+USE_V2 = "boot with systemd.unified_cgroup_hierarchy=1 to use cgroup v2"
+NEEDS_CPU = "enable the cpu controller, on a kernel built with CONFIG_CFS_BANDWIDTH"
+NEEDS_MEMORY = "enable the memory controller, with cgroup_enable=memory on the kernel's command line"
+NEEDS_RIGHTS = "run as root with CAP_SYS_RESOURCE, and mount the host's /sys/fs/cgroup for writing"
+# The knobs without which a control can do nothing.
+_NEEDS = {
+    Control.CPU_QOS: [(Knob.WEIGHT, "cgroups have no CPU weights", NEEDS_CPU)],
+    Control.CPU_THROTTLE: [(Knob.QUOTA, "cgroups have no CPU quotas", NEEDS_CPU)],
+    Control.CPU_BURST: [(Knob.BURST, "cgroups have no CPU burst", "upgrade to Linux 5.14 or later")],
+    Control.MEMORY_QOS: [(Knob.MEMORY_MAX, "cgroups do not account memory", NEEDS_MEMORY)],
+    Control.MEMORY_RATIOS: [(Knob.MEMORY_LOW, "cgroups have no memory.low, min or high", USE_V2)],
+    Control.LIMITS: [
+        (Knob.QUOTA, "cgroups have no CPU quotas", NEEDS_CPU),
+        (Knob.MEMORY_MAX, "cgroups have no memory limits", NEEDS_MEMORY),
+    ],
+}
+CGROUP_CONTROLS = tuple(_NEEDS)
+
+
+def capability(control: Control, kernel: Kernel, failures: Sequence[Failure] = ()) -> ControlStatus:
+    for knob, lack, fix in _NEEDS[control]:
+        if knob not in kernel.knobs:
+            return ControlStatus(control, ControlState.UNSUPPORTED, lack, fix)
+    if own := [failure for failure in failures if failure.control is control]:
+        more = f"; and {len(own) - 1} more" if len(own) > 1 else ""
+        fix = (
+            NEEDS_RIGHTS if own[0].denied else "the agent keeps trying; look for another writer of this file"
+        )
+        return ControlStatus(control, ControlState.FAILED, own[0].message + more, fix)
+    return ControlStatus(control, ControlState.ENFORCED, *_manner(control, kernel))
+
+
+def _manner(control: Control, kernel: Kernel) -> tuple[str, str]:
+    """How it is done here, and what would do it better."""
+    match control:
+        case Control.CPU_QOS if kernel.has_idle:
+            return "offline work is idle-class", ""
+        case Control.CPU_QOS:
+            return "offline work has the least weight", "Linux 5.15 adds cpu.idle, for lower latency"
+        case Control.CPU_THROTTLE if kernel.has_pressure:
+            return "a quota that follows online use and pressure", ""
+        case Control.CPU_THROTTLE:
+            fix = "boot with psi=1" if kernel.v2 else USE_V2
+            return "a quota that follows online use; pressure cannot be read", fix
+        case Control.MEMORY_QOS if kernel.v2:
+            return "online requests are protected; offline work is reclaimed and killed first", ""
+        case Control.MEMORY_QOS:
+            return "offline work is reclaimed and killed first; v1 cannot protect online memory", USE_V2
+    return "", ""
+
+
+def without_cgroups(error: OSError) -> list[ControlStatus]:
+    """For one machine, where an ordinary user still has SCHED_IDLE, nice and oom_score_adj."""
+    fix = (
+        f"cannot use the cgroup {error.filename}: {error.strerror}; run as root in a cgroup of its own, "
+        "or under `systemd-run --user --scope -p Delegate=yes`"
+    )
+    lacks = {
+        Control.CPU_QOS: "offline jobs have no cgroup priority, only SCHED_IDLE and nice 19",
+        Control.CPU_THROTTLE: "offline jobs are not squeezed under the CPU watermark",
+        Control.MEMORY_QOS: "offline jobs are killed first, but not reclaimed first",
+        Control.LIMITS: "jobs are not held to their CPU and memory",
+    }
+    return [ControlStatus(control, ControlState.UNSUPPORTED, lack, fix) for control, lack in lacks.items()]

@@ -1,0 +1,198 @@
+"""Which value each knob of each cgroup should have."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from fairfill.colocation.knobs import IDLE, LEAST_QUOTA, UNLIMITED, USUAL_PERIOD, Baseline, Kernel, Knob, Plan
+from fairfill.colocation.policy import Control
+from fairfill.colocation.workloads import Container, Size, Tier, Workload
+from fairfill.model.resources import MEMORY, VCORE
+
+# A squeezed pod runs in short turns, so that nobody waits behind it for long.
+SHORT_PERIOD = 10_000
+LARGEST_QUOTA = 2**40
+BOOST = 256
+FIRST_TO_DIE = 1000
+SANDBOX_OOM_SCORE = -998
+
+
+class Housed(Struct, frozen=True):
+    """A workload with the cgroups that it has so far."""
+
+    workload: Workload
+    group: str
+    containers: Sequence[tuple[str, Container]] = ()
+    children: Sequence[str] = ()  # The containers' cgroups, the sandbox's, and any not yet identified.
+    inhabited: bool = True  # False while its maker may still be writing its settings.
+
+
+class Mix(Struct, frozen=True):
+    """The tiers in which the node has work of each kind."""
+
+    online: frozenset[Tier] = frozenset()
+    offline: frozenset[Tier] = frozenset()
+
+    @staticmethod
+    def of(workloads: Sequence[Workload]) -> "Mix":
+        return Mix(*(frozenset(w.tier for w in workloads if w.offline is kind) for kind in (False, True)))
+
+
+class Planner(Struct, frozen=True):
+    kernel: Kernel
+    controls: frozenset[Control]
+    mix: Mix
+
+    def for_tiers(
+        self, workloads: Sequence[Workload], roots: Sequence[str], tiers: Mapping[Tier, str], was: Baseline
+    ) -> Plan:
+        """`roots` hold every workload, and `tiers` those of one class. None is ever made idle."""
+        plan: Plan = {}
+        online = [workload for workload in workloads if not workload.offline]
+        if Control.CPU_QOS in self.controls and Tier.BURSTABLE in self.mix.offline:
+            millicores = sum(w.size.requests.get(VCORE, 0) for w in online if w.tier is Tier.BURSTABLE)
+            plan[tiers[Tier.BURSTABLE], Knob.WEIGHT] = self.kernel.weight(millicores), Control.CPU_QOS
+            if Tier.BURSTABLE not in self.mix.online and Tier.BEST_EFFORT in self.mix.online:
+                plan[tiers[Tier.BEST_EFFORT], Knob.WEIGHT] = self.kernel.weight(1000), Control.CPU_QOS
+        # The kernel protects no more of a cgroup's memory than its ancestors have protected.
+        for knob in self._protections():
+            shares = [(w.tier, self._protected(w, w.size, knob)) for w in workloads]
+            for group, tier in [*((root, None) for root in roots), *((g, t) for t, g in tiers.items())]:
+                amount = sum(share for its_tier, share in shares if tier in (None, its_tier))
+                self._protect(plan, group, knob, amount, was)
+        return plan
+
+    def for_workload(self, housed: Housed, was: Baseline) -> Plan:
+        """Everything but CPU bandwidth, which changes more often."""
+        plan: Plan = {}
+        workload = housed.workload
+        if Control.LIMITS in self.controls:
+            for group, size in _enforced_sizes(housed):
+                if VCORE in size.requests:
+                    plan[group, Knob.WEIGHT] = self.kernel.weight(size.requests[VCORE]), Control.LIMITS
+                if MEMORY in size.limits:
+                    plan[group, Knob.MEMORY_MAX] = self.kernel.pages(size.limits[MEMORY]), Control.LIMITS
+        if Control.CPU_QOS in self.controls and (weight := self._rank(housed, was)) is not None:
+            plan[housed.group, Knob.WEIGHT] = weight, Control.CPU_QOS
+        for knob in self._protections():
+            for group, size in [(housed.group, workload.size), *((g, c.size) for g, c in housed.containers)]:
+                self._protect(plan, group, knob, self._protected(workload, size, knob), was)
+        if Control.MEMORY_QOS in self.controls and self.mix.offline:
+            self._order_for_memory(plan, housed, was)
+        ratios = workload.memory_ratios
+        if Control.MEMORY_RATIOS in self.controls and ratios and ratios.high < 100:
+            for group, container in housed.containers:
+                if limit := container.size.limits.get(MEMORY):
+                    high = self.kernel.pages(limit * ratios.high // 100)
+                    plan[group, Knob.MEMORY_HIGH] = high, Control.MEMORY_RATIOS
+        return self._possible(plan)
+
+    def for_bandwidth(self, housed: Housed, caps: Mapping[str, int], was: Baseline) -> Plan:
+        """`caps` are the millicores to which some of `squeezable(housed)` are held."""
+        plan: Plan = {}
+        if Control.LIMITS in self.controls:
+            for group, size in _enforced_sizes(housed):
+                if VCORE in size.limits:
+                    _set_bandwidth(plan, group, size.limits[VCORE], USUAL_PERIOD, Control.LIMITS)
+        for group in self.squeezable(housed):
+            if cap := caps.get(group):
+                self._squeeze(plan, housed, group, cap, was)
+        if Control.CPU_BURST in self.controls and housed.workload.burst is not None:
+            _allow_burst(plan, housed, housed.workload.burst, was)
+        return self._possible(plan)
+
+    def squeezable(self, housed: Housed) -> list[str]:
+        """On cgroup v1 a container cannot start in a pod whose quota is below the container's own."""
+        containers = housed.workload.containers
+        if not self.kernel.v2 and any(VCORE in c.size.limits.keys() - c.enforce.limits for c in containers):
+            return [group for group, _ in housed.containers]
+        return [housed.group]
+
+    def _squeeze(self, plan: Plan, housed: Housed, group: str, cap: int, was: Baseline) -> None:
+        if cap >= min(_millicores(plan, each, was) for each in {group, housed.group}):
+            return
+        period = SHORT_PERIOD if cap * SHORT_PERIOD >= 2000 * LEAST_QUOTA else USUAL_PERIOD
+        below = [g for g, _ in housed.containers if group == housed.group and not self.kernel.v2]
+        for each in [group, *(g for g in below if cap < _millicores(plan, g, was) < UNLIMITED)]:
+            _set_bandwidth(plan, each, cap, period, Control.CPU_THROTTLE)
+
+    def _rank(self, housed: Housed, was: Baseline) -> int | None:
+        workload = housed.workload
+        if not housed.inhabited:
+            return None
+        if workload.offline:
+            # An idle cgroup refuses the weight that the kubelet writes for a resize.
+            return IDLE if self.kernel.has_idle and not workload.resizing else self.kernel.least_weight
+        if workload.tier is Tier.GUARANTEED and Tier.BURSTABLE in self.mix.offline:
+            # Offline pods borrow the weight of quiet Burstable neighbours. Outweighing them all takes
+            # nothing from those neighbours, since a Guaranteed pod's quota stops it at its request.
+            weight = was(housed.group, Knob.WEIGHT)
+            return None if weight is None else min(weight * BOOST, self.kernel.most_weight)
+        return None
+
+    def _order_for_memory(self, plan: Plan, housed: Housed, was: Baseline) -> None:
+        offline = housed.workload.offline
+        for group in housed.children or [housed.group]:
+            score = was(group, Knob.OOM_SCORE)
+            if score is not None and score > (SANDBOX_OOM_SCORE if offline else 0):
+                # The kernel adds a process's size to its score, so a large service at 999 would die first.
+                plan[group, Knob.OOM_SCORE] = FIRST_TO_DIE if offline else score // 20, Control.MEMORY_QOS
+
+    def _protections(self) -> Iterable[Knob]:
+        if Knob.MEMORY_LOW not in self.kernel.knobs:
+            return ()
+        if Control.MEMORY_RATIOS in self.controls:
+            return Knob.MEMORY_LOW, Knob.MEMORY_MIN
+        return (Knob.MEMORY_LOW,) if Control.MEMORY_QOS in self.controls else ()
+
+    def _protected(self, workload: Workload, size: Size, knob: Knob) -> int:
+        percent = 0
+        if Control.MEMORY_RATIOS in self.controls and (ratios := workload.memory_ratios):
+            percent = ratios.low if knob is Knob.MEMORY_LOW else ratios.min
+        elif Control.MEMORY_QOS in self.controls and knob is Knob.MEMORY_LOW and not workload.offline:
+            percent = 100
+        return size.requests.get(MEMORY, 0) * percent // 100
+
+    def _protect(self, plan: Plan, group: str, knob: Knob, amount: int, was: Baseline) -> None:
+        """Only ever raises, since the kubelet or systemd may protect memory too."""
+        if amount and amount > (was(group, knob) or 0):
+            by_default = knob is Knob.MEMORY_LOW and Control.MEMORY_QOS in self.controls
+            control = Control.MEMORY_QOS if by_default else Control.MEMORY_RATIOS
+            plan[group, knob] = self.kernel.pages(amount), control
+
+    def _possible(self, plan: Plan) -> Plan:
+        return {key: wish for key, wish in plan.items() if key[1] in self.kernel.knobs}
+
+
+def _enforced_sizes(housed: Housed) -> list[tuple[str, Size]]:
+    return [(housed.group, housed.workload.enforce), *((g, c.enforce) for g, c in housed.containers)]
+
+
+def _set_bandwidth(plan: Plan, group: str, millicores: int, period: int, control: Control) -> None:
+    plan[group, Knob.QUOTA] = min(max(LEAST_QUOTA, millicores * period // 1000), LARGEST_QUOTA), control
+    plan[group, Knob.PERIOD] = period, control
+
+
+def _planned(plan: Plan, group: str, knob: Knob, was: Baseline) -> int:
+    return plan[group, knob][0] if (group, knob) in plan else was(group, knob) or UNLIMITED
+
+
+def _millicores(plan: Plan, group: str, was: Baseline) -> int:
+    quota = _planned(plan, group, Knob.QUOTA, was)
+    return quota if quota == UNLIMITED else quota * 1000 // _planned(plan, group, Knob.PERIOD, was)
+
+
+def _allow_burst(plan: Plan, housed: Housed, most: int, was: Baseline) -> None:
+    def allow(group: str, size: Size, wanted: int) -> int:
+        quota = _planned(plan, group, Knob.QUOTA, was)
+        squeezed = (group, Knob.QUOTA) in plan and plan[group, Knob.QUOTA][1] is Control.CPU_THROTTLE
+        if quota == UNLIMITED or squeezed:
+            return 0
+        # The kernel refuses a quota below the burst, so the burst makes way for the limit in the spec.
+        if VCORE in size.limits:
+            quota = min(quota, size.limits[VCORE] * _planned(plan, group, Knob.PERIOD, was) // 1000)
+        plan[group, Knob.BURST] = min(wanted, quota), Control.CPU_BURST
+        return min(wanted, quota)
+
+    together = sum(allow(group, container.size, most) for group, container in housed.containers)
+    allow(housed.group, housed.workload.size, together or most)

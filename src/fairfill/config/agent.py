@@ -1,0 +1,137 @@
+"""Finds and validates a VolcanoAgentConfig: bare, in its ConfigMap, or in Helm values."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from fairfill.config.agent_document import BLOCKS, DEFAULTS, Fields, entries, items, read_block, read_selector
+from fairfill.config.problems import ConfigError, Findings, Place, Problem, Source, read_file
+from fairfill.config.wrappers import embedded
+from fairfill.config.yaml_tree import Node, read_documents
+from fairfill.model.selectors import Selector
+
+CONFIGMAP_KEY = "colocation-config"
+_TOP_KEYS = ("globalConfig", "nodesConfig")
+_NETWORK, _EVICTING, _THROTTLING = "networkQosConfig", "evictingConfig", "cpuThrottlingConfig"
+
+
+class AgentConfig(Struct, frozen=True):
+    """Only what the file sets; `agent_policy` merges it for a node."""
+
+    everywhere: Fields = {}
+    by_node: Sequence[tuple[Selector | None, Fields]] = ()
+    warnings: Sequence[Problem] = ()
+
+
+def is_agent_config(documents: Sequence[Node]) -> bool:
+    return next(_candidates(documents), None) is not None
+
+
+def check(path: Path) -> tuple[list[str], Sequence[Problem]]:
+    """For `fairfill check`: what to print, and the warnings."""
+    config = parse_agent_config(read_file(path), str(path))
+    count = len(config.by_node)
+    entries = (
+        f" and {count} nodesConfig {'entry' if count == 1 else 'entries'}, each as merged" if count else ""
+    )
+    return [f"a valid agent config: globalConfig{entries}"], config.warnings
+
+
+def parse_agent_config(text: bytes, name: str, defaults: Fields = DEFAULTS) -> AgentConfig:
+    """Raises ConfigError with every mistake."""
+    node, source = _unwrap(text, Source(name))
+    findings = Findings()
+    top = Place(findings, source.name, node.line)
+    parts = dict(entries(node, _TOP_KEYS, top))
+    everywhere: Fields = {}
+    if "globalConfig" in parts:
+        everywhere = _read_entry(parts["globalConfig"], top / "globalConfig", selects=False)[1]
+    inherited = set(_mistakes(defaults | everywhere))
+    _blame(defaults | everywhere, everywhere, top / "globalConfig", set())
+    by_node = []
+    if "nodesConfig" in parts:
+        for item, place in items(parts["nodesConfig"], top / "nodesConfig"):
+            selector, fields = _read_entry(item, place, selects=True)
+            _blame(defaults | everywhere | fields, fields, place, inherited)
+            by_node.append((selector, fields))
+    if findings.errors:
+        raise ConfigError(*findings.errors)
+    return AgentConfig(everywhere, by_node, findings.warnings)
+
+
+def _unwrap(text: bytes, source: Source) -> tuple[Node, Source]:
+    documents = read_documents(text, source)
+    found = list(_candidates(documents))
+    if len(found) > 1:
+        raise ConfigError(Problem(source.name, found[1].line, "", "holds a second agent config", "keep one"))
+    if found and CONFIGMAP_KEY in found[0].entries:
+        inner = found[0].entries[CONFIGMAP_KEY]
+        return _unwrap(*embedded(inner, source, CONFIGMAP_KEY))
+    if found:
+        return found[0], source
+    raise ConfigError(Problem(source.name, cause="has no globalConfig or nodesConfig"))
+
+
+def _candidates(nodes: Sequence[Node]) -> Iterator[Node]:
+    wanted = {CONFIGMAP_KEY, *map(str.lower, _TOP_KEYS)}
+    for node in nodes:
+        if not wanted.isdisjoint(map(str.lower, node.entries)):
+            yield node
+        else:
+            yield from _candidates(node.items or list(node.entries.values()))
+
+
+def _read_entry(node: Node, at: Place, selects: bool) -> tuple[Selector | None, Fields]:
+    parts = dict(entries(node, ("selector", *BLOCKS) if selects else BLOCKS, at))
+    selector = None
+    if "selector" in parts:
+        selector = read_selector(parts.pop("selector"), at / "selector")
+    elif selects:
+        at.warn("has no selector, so it matches no node", "write `selector: {}` to match them all")
+    blocks = (read_block(block, entry, at / block) for block, entry in parts.items())
+    return selector, {key: value for fields in blocks for key, value in fields.items()}
+
+
+Mistake = tuple[str, tuple[str, ...], str]  # The block, the fields at fault, and Volcano's message.
+
+
+def _blame(merged: Fields, own: Fields, at: Place, inherited: set[Mistake]) -> None:
+    """A mistake in globalConfig is told once, and not again for each entry that inherits it."""
+    for mistake in _mistakes(merged):
+        block, names, message = mistake
+        written = [name for name in names if (block, name) in own]
+        if written or mistake not in inherited:
+            (at / block / (written or names)[0]).error(message)
+
+
+def _mistakes(config: Fields) -> Iterator[Mistake]:
+    """In Volcano's order and words."""
+
+    def outside(block: str, name: str, least: int, most: int | None, must_be: str) -> Iterator[Mistake]:
+        value = int(config[block, name])
+        if value < least or (most is not None and value > most):
+            yield block, (name,), f"{name} must be a {must_be}"
+
+    def crossed(block: str, low: str, high: str, message: str) -> Iterator[Mistake]:
+        if int(config[block, low]) > int(config[block, high]):
+            yield block, (low, high), message
+
+    low, high = "offlineLowBandwidthPercent", "offlineHighBandwidthPercent"
+    yield from outside(_NETWORK, "qosCheckInterval", 1, None, "positive number")
+    for name in ("onlineBandwidthWatermarkPercent", high, low):
+        yield from outside(_NETWORK, name, 1, 1000, "positive number between 1 and 1000")
+    yield from crossed(_NETWORK, low, high, f"{high} cannot be less than {low}")
+    types = str(config["overSubscriptionConfig", "overSubscriptionTypes"])
+    for kind in types.split(",") if types else ():
+        if kind not in ("cpu", "memory"):
+            message = f"overSubscriptionType({kind[:80]}) is not supported, only supports cpu/memory"
+            yield "overSubscriptionConfig", ("overSubscriptionTypes",), message
+    for name in BLOCKS[_EVICTING]:
+        yield from outside(_EVICTING, name, 1, None, "positive number")
+    for kind in ("CPU", "Memory"):
+        message = f"{kind.lower()} evicting low watermark is higher than high watermark"
+        yield from crossed(_EVICTING, f"evicting{kind}LowWatermark", f"evicting{kind}HighWatermark", message)
+    yield from outside(_THROTTLING, "cpuThrottlingThreshold", 1, 100, "positive number between 1 and 100")
+    yield from outside(_THROTTLING, "cpuJitterLimitPercent", 0, None, "non-negative number between 1 and 100")
+    yield from outside(_THROTTLING, "cpuRecoverLimitPercent", 1, None, "positive number")

@@ -1,0 +1,103 @@
+"""Merges the agent's config, its flags, and one node's labels and annotations."""
+
+from collections.abc import Mapping
+
+from fairfill.colocation.policy import Control, NetworkPolicy, Policy, ThrottlePolicy
+from fairfill.config.agent import AgentConfig
+from fairfill.config.agent_document import DEFAULTS, Fields
+from fairfill.model.colocation import Watermarks
+from fairfill.model.errors import UserError
+from fairfill.model.resources import MEMORY, VCORE
+
+COLOCATION_LABEL = "volcano.sh/colocation"
+OVERSUBSCRIPTION_LABEL = "volcano.sh/oversubscription"
+TYPES_ANNOTATION = "volcano.sh/oversubscription-types"
+TRUE = frozenset({"1", "t", "T", "true", "TRUE", "True"})
+# For each name in --supported-features: its control, its switch, and whether it needs oversubscription.
+FEATURES = {
+    "CPUQoS": (Control.CPU_QOS, "cpuQosConfig", False),
+    "CPUBurst": (Control.CPU_BURST, "cpuBurstConfig", False),
+    "MemoryQoS": (Control.MEMORY_QOS, "memoryQosConfig", False),
+    "MemoryQoSV2": (Control.MEMORY_RATIOS, "memoryQosV2Config", False),
+    "NetworkQoS": (Control.NETWORK_QOS, "networkQosConfig", False),
+    "CPUThrottle": (Control.CPU_THROTTLE, "cpuThrottlingConfig", True),
+    "OverSubscription": (Control.LENDING, "overSubscriptionConfig", True),
+    "Eviction": (Control.EVICTION, None, True),
+    "Resources": (Control.LIMITS, None, False),
+}
+_RESOURCES = {"cpu": VCORE, "memory": MEMORY}
+
+Texts = Mapping[str, str]
+
+
+def supported_features(flag: str) -> frozenset[str]:
+    """`*` is all and `-Name` excludes; the first mention of a name decides."""
+    words = [word.strip() for word in flag.split(",") if word.strip()]
+    if unknown := [word for word in words if word != "*" and word.removeprefix("-") not in FEATURES]:
+        raise UserError(f"--supported-features: {unknown[0]!r} is not one of *, {', '.join(FEATURES)}")
+    mentions = {word.removeprefix("-"): not word.startswith("-") for word in reversed(words)}
+    return frozenset(name for name in FEATURES if mentions.get(name, "*" in words))
+
+
+def policy_for(
+    config: AgentConfig,
+    labels: Texts,
+    annotations: Texts,
+    features: frozenset[str] = frozenset(FEATURES),
+    lent_percent: int = 100,
+    defaults: Fields = DEFAULTS,
+) -> Policy:
+    matching = [fields for selector, fields in config.by_node if selector and selector.matches(labels)]
+    merged = defaults | config.everywhere | (matching[-1] if matching else {})
+    number = {name: int(value) for (_, name), value in merged.items() if not isinstance(value, str)}
+    oversubscribed = labels.get(OVERSUBSCRIPTION_LABEL) in TRUE
+    colocated = oversubscribed or labels.get(COLOCATION_LABEL) in TRUE
+    controls = {
+        control
+        for name, (control, switch, lends) in FEATURES.items()
+        if name in features and (oversubscribed if lends else colocated)
+        if switch is None or merged[switch, "enable"]
+    }
+    threshold = number["cpuThrottlingThreshold"] if Control.CPU_THROTTLE in controls else None
+    if controls & {Control.CPU_QOS, Control.EVICTION}:
+        controls.add(Control.CPU_THROTTLE)  # Both work by squeezing, with or without a threshold.
+    types = annotations.get(TYPES_ANNOTATION, str(merged["overSubscriptionConfig", "overSubscriptionTypes"]))
+    return Policy(
+        controls=frozenset(controls),
+        lent_resources=frozenset(_RESOURCES[t] for t in map(str.strip, types.split(",")) if t in _RESOURCES),
+        lent_percent=lent_percent,
+        watermarks=_annotated_watermarks(annotations)
+        or {
+            resource: Watermarks(
+                number[f"evicting{kind}LowWatermark"], number[f"evicting{kind}HighWatermark"]
+            )
+            for kind, resource in (("CPU", VCORE), ("Memory", MEMORY))
+        },
+        throttle=ThrottlePolicy(
+            threshold, max(1, number["cpuJitterLimitPercent"]), number["cpuRecoverLimitPercent"]
+        ),
+        network=NetworkPolicy(
+            number["onlineBandwidthWatermarkPercent"],
+            number["offlineLowBandwidthPercent"],
+            number["offlineHighBandwidthPercent"],
+            number["qosCheckInterval"],
+        ),
+    )
+
+
+def _annotated_watermarks(annotations: Texts) -> dict[str, Watermarks] | None:
+    """As in Volcano: those not annotated take the built-in values, and one bad value discards them all."""
+    found, annotated = {}, False
+    for kind, resource in _RESOURCES.items():
+        built_in, values = Policy().watermarks[resource], []
+        for level, default in (("low", built_in.low), ("high", built_in.high)):
+            name = f"evicting-{kind}-{level}-watermark"
+            text = annotations.get(f"volcano.sh/{name}") or annotations.get(
+                f"volcano.sh/oversubscription-{name}"
+            )
+            if text and not (text.isascii() and text.isdigit() and len(text) < 10):
+                return None
+            annotated |= bool(text)
+            values.append(int(text or default))
+        found[resource] = Watermarks(*values)
+    return found if annotated and all(marks.low < marks.high for marks in found.values()) else None
