@@ -1,5 +1,6 @@
 """What the core reports and the ledger keeps."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
@@ -96,6 +97,7 @@ class AppRecord(Struct):
     failed_tasks: int = 0
     other_tasks: int = 0  # Those that ran and ended without failing.
     leader_failed: bool = False
+    held_rooms: Mapping[str, tuple[int, int]] = {}  # By task group: placeholders replaced, and released.
 
     def wait_time(self, now: int) -> int:
         ends = (self.first_start, self.last_end, self.finished, now)

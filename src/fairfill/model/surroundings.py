@@ -19,7 +19,7 @@ class NodeJudge(Protocol):
         """The reason, worded to follow a count of nodes: `have the host port in use`."""
 
     def preference(self, node: NodeSpec) -> float:
-        """Higher is better; the queue file's node order breaks ties."""
+        """Zero is the best, and lower is worse; the queue file's node order breaks ties."""
 
 
 class Surroundings(Protocol):

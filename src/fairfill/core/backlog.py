@@ -1,0 +1,270 @@
+"""Waiting tasks in scheduling order. What cannot run is parked until something that it needs is freed."""
+
+from collections.abc import Callable, Hashable
+from heapq import heapify, heappop, heappush
+from itertools import count
+
+from fairfill.core.lines import Batch, Demand, Line
+from fairfill.core.nodes import Node
+from fairfill.core.queues import Queue, tally
+from fairfill.core.ranking import Entry, rank, unrank
+from fairfill.core.spaces import Quota
+from fairfill.core.vectors import Shape
+from fairfill.core.work import App, Task
+
+# With more shapes than this in a queue, parking its lines one by one is cheaper than testing them all.
+_SHAPES_WORTH_TESTING = 64
+
+
+class Backlog:
+    def __init__(self, root: Queue, app_order: Callable[[App], Entry]) -> None:
+        self.busy_queues: dict[Queue, None] = {}  # Those with lines of their own.
+        self.pinned_lines: dict[Line, None] = {}  # Those whose tasks require one node.
+        self.newly_blocked: dict[Queue, None] = {}
+        self.freed_nodes: dict[Node, None] = {}
+        self.eased_quotas: dict[Quota, None] = {}
+        self.moved_queues: dict[Queue, None] = {}
+        self.moved_apps: dict[App, None] = {}
+        self.stirred = False  # Something changed that a restless demand may care about.
+        self.restless: dict[Demand, None] = {}  # Asleep for some reason other than lack of room.
+        self._root = root
+        self._app_order = app_order
+        self._demands: dict[Hashable, Demand] = {}
+        self._asleep: dict[Demand, None] = {}
+        self._lines: dict[Hashable, Line] = {}
+        self._serials = count()
+
+    def add(self, task: Task, now: int) -> None:
+        app, spec = task.app, task.spec
+        demand = self._demand_of(task, now)
+        batch = app.batches.get(demand)
+        if batch is None:
+            line = self._line_of(task, demand)
+            batch = app.batches[demand] = Batch(app, line, spec.priority, next(self._serials))
+            self._count_priority(app, None, spec.priority)
+        task.batch = batch
+        # The last serial keeps a task that comes back apart from its own stale entry.
+        task.entry = (spec.created, task.serial, next(self._serials), task)
+        heappush(batch.tasks, task.entry)
+        batch.size += 1
+        if batch.tasks[0] is task.entry:
+            self._rank_batch(batch)
+
+    def remove(self, task: Task) -> None:
+        batch = task.batch
+        if batch is None:
+            return
+        tasks = batch.tasks
+        was_first = tasks[0] is task.entry
+        task.batch = task.entry = None
+        batch.size -= 1
+        if not batch.size:
+            self._drop_batch(batch)
+        elif was_first:
+            while tasks[0][-1].entry is not tasks[0]:
+                heappop(tasks)
+            # The age of its first task only orders a batch among those of the same application.
+            if len(batch.app.batches) > 1:
+                self._rank_batch(batch)
+        elif len(tasks) > 2 * batch.size + 16:
+            tasks[:] = [entry for entry in tasks if entry[-1].entry is entry]
+            heapify(tasks)
+
+    def take_out(self, app: App) -> list[Task]:
+        tasks = [task for batch in app.batches.values() for task in batch.in_order()]
+        for task in tasks:
+            task.batch = task.entry = None
+        for batch in list(app.batches.values()):
+            self._drop_batch(batch)
+        return tasks
+
+    def refile(self, app: App, now: int) -> None:
+        for task in self.take_out(app):
+            self.add(task, now)
+
+    def next_line(self) -> Line | None:
+        """The first line in scheduling order that is not known to be blocked."""
+        if self.freed_nodes or self.eased_quotas or self.stirred:
+            self._wake()
+        while len(self._asleep) < len(self._demands):
+            self.settle()
+            queue = self._root
+            while not queue.ready_lines:
+                if not queue.ready_children:
+                    return None
+                queue = queue.ready_children[0][-1]
+            line: Line = queue.ready_lines[0][-1]
+            if not line.demand.asleep:
+                return line
+            self._park(line, line.demand.parked)
+        return None
+
+    def settle(self) -> None:
+        """Bring the order up to date with what has been booked and released."""
+        while self.moved_apps:
+            app = self.moved_apps.popitem()[0]
+            for batch in app.batches.values():
+                self._rank_batch(batch)
+            if app.queue.policy.half_life:
+                for line in app.accounts[0].lines:
+                    self.rank_line(line)
+        while self.moved_queues:
+            self.moved_queues.popitem()[0].rerank()
+
+    def sleep(self, line: Line, restless: bool) -> None:
+        """No node takes this line's demand. Its other lines are parked only if they come up."""
+        demand = line.demand
+        demand.asleep = True
+        self._asleep[demand] = None
+        if restless:
+            self.restless[demand] = None
+        self._park(line, demand.parked)
+
+    def wait_for(self, line: Line, quota: Quota, shape: Shape | None) -> None:
+        self._park(line, quota.waiting.setdefault(shape, {}))
+        if (
+            isinstance(quota, Queue)
+            and quota.parent is not None
+            and len(quota.shapes) <= _SHAPES_WORTH_TESTING
+            and not any(shape.fits(quota.free, quota.limited) for shape in quota.shapes)
+        ):
+            quota.full = True
+
+    def rank_line(self, line: Line) -> None:
+        if line.parked_in is None:
+            queue = line.queue
+            if not queue.ready_lines:
+                self.moved_queues[queue] = None
+            rank(queue.ready_lines, line, line.key())
+
+    def _wake(self) -> None:
+        for quota in self.eased_quotas:
+            if isinstance(quota, Queue) and quota.full:
+                quota.full = False
+                self.moved_queues[quota] = None
+            for shape, lines in list(quota.waiting.items()):
+                if not lines or (quota.has_slot if shape is None else shape.fits(quota.free, quota.limited)):
+                    self._unpark_all(quota.waiting.pop(shape))
+        woken = list(self.restless) if self.stirred else []
+        if nodes := self.freed_nodes:
+            woken += [
+                demand for demand in self._asleep for fit in demand.fits if any(map(fit.accepts, nodes))
+            ]
+        for demand in woken:
+            self._wake_demand(demand)
+        self.eased_quotas.clear()
+        self.freed_nodes.clear()
+        self.stirred = False
+
+    def _wake_demand(self, demand: Demand) -> None:
+        demand.asleep = False
+        self._asleep.pop(demand, None)
+        self.restless.pop(demand, None)
+        self._unpark_all(demand.parked)
+
+    def _park(self, line: Line, place: dict[Line, None]) -> None:
+        place[line] = None
+        line.parked_in = place
+        unrank(line.queue.ready_lines, line)
+        self.moved_queues[line.queue] = self.newly_blocked[line.queue] = None
+
+    def _unpark_all(self, place: dict[Line, None]) -> None:
+        for line in place:
+            line.parked_in = None
+            self.rank_line(line)
+        place.clear()
+
+    def _demand_of(self, task: Task, now: int) -> Demand:
+        spec, members = task.spec, task.members
+        key: Hashable = task
+        if members[0] is task:
+            rules: Hashable = (spec.required_node, spec.neighbour_rules, task.judge)
+            key = (task.fit, spec.priority, spec.may_preempt, spec.time_limit, rules)
+        demand = self._demands.get(key)
+        if demand is None:
+            fits = tuple({member.fit: None for member in members})
+            demand = self._demands[key] = Demand(key, fits, now)
+        return demand
+
+    def _line_of(self, task: Task, demand: Demand) -> Line:
+        app, queue = task.app, task.app.queue
+        needs_slot = not app.admitted and any(quota.max_apps for quota in app.quotas)
+        key = (queue, demand, app.accounts, needs_slot)
+        line = self._lines.get(key)
+        if line is None:
+            line = self._lines[key] = Line(queue, demand, task.shape, app.accounts, app.quotas, needs_slot)
+            demand.lines += 1
+            queue.lines[line] = self.busy_queues[queue] = None
+            if task.spec.required_node:
+                self.pinned_lines[line] = None
+            for account in app.accounts:
+                account.lines[line] = None
+            for above in queue.lineage:
+                if above.full and task.shape not in above.shapes:
+                    self.eased_quotas[above] = None
+                above.shapes[task.shape] = above.shapes.get(task.shape, 0) + 1
+        return line
+
+    def _rank_batch(self, batch: Batch) -> None:
+        line = batch.line
+        first = line.batches[0] if line.batches else None
+        oldest = batch.tasks[0]
+        entry = (*self._app_order(batch.app), -batch.priority, oldest[0], oldest[1], batch.serial, batch)
+        if entry == batch.entry:
+            return
+        rank(line.batches, batch, entry)
+        if line.batches[0] is first:
+            return
+        if first is None or line.batches[0] < first:
+            # It may now rank ahead of a claim that barred it, or be its queue's new head.
+            if line.parked_in is not None:
+                del line.parked_in[line]
+                line.parked_in = None
+            if line.demand in self.restless:
+                self.stirred = True
+        self.rank_line(line)
+
+    def _drop_batch(self, batch: Batch) -> None:
+        app, line = batch.app, batch.line
+        del app.batches[line.demand]
+        was_first = line.batches[0] is batch.entry
+        unrank(line.batches, batch)
+        self._count_priority(app, batch.priority, None)
+        if not line.batches:
+            self._drop_line(line)
+        elif was_first:
+            self.rank_line(line)
+
+    def _drop_line(self, line: Line) -> None:
+        queue, demand = line.queue, line.demand
+        del self._lines[queue, demand, line.accounts, line.needs_slot]
+        del queue.lines[line]
+        self.pinned_lines.pop(line, None)
+        if line.parked_in is not None:
+            del line.parked_in[line]
+        unrank(queue.ready_lines, line)
+        self.moved_queues[queue] = None
+        if not queue.lines:
+            del self.busy_queues[queue]
+            self.newly_blocked.pop(queue, None)
+        for account in line.accounts:
+            del account.lines[line]
+        for above in queue.lineage:
+            above.shapes[line.shape] -= 1
+            if not above.shapes[line.shape]:
+                del above.shapes[line.shape]
+        demand.lines -= 1
+        if not demand.lines:
+            del self._demands[demand.key]
+            self._wake_demand(demand)
+
+    def _count_priority(self, app: App, old: int | None, new: int | None) -> None:
+        before = app.priority if app.priorities else None
+        highest = tally(app.priorities, old, new)
+        if highest != before:
+            app.queue.move_priority(before, highest)
+            self.moved_queues[app.queue] = None
+            if highest is not None:
+                app.priority = highest
+                if before is not None:
+                    self.moved_apps[app] = None

@@ -1,0 +1,110 @@
+"""The scheduling loop: take the first line in order, and place its first task or park it."""
+
+from fairfill.core.allocator import Allocator
+from fairfill.core.backlog import Backlog
+from fairfill.core.books import Books
+from fairfill.core.gangs import Gangs
+from fairfill.core.holds import Holds
+from fairfill.core.lines import Line
+from fairfill.core.work import Task
+
+
+class Dispatcher:
+    def __init__(
+        self, books: Books, backlog: Backlog, allocator: Allocator, gangs: Gangs, holds: Holds
+    ) -> None:
+        self._books = books
+        self._backlog = backlog
+        self._allocator = allocator
+        self._gangs = gangs
+        self._holds = holds
+        self._neighbours_changed = False
+
+    def run(self, limit: float) -> bool:
+        """Give whether it ran out of things to place, rather than out of steps."""
+        backlog, holds, decisions = self._backlog, self._holds, self._books.decisions
+        refusals = 0
+        while len(decisions) + refusals < limit:
+            if holds.active:
+                holds.tidy()
+            line = backlog.next_line()
+            if line is None:
+                # What was placed may be the very neighbour that another task needs.
+                backlog.stirred, self._neighbours_changed = self._neighbours_changed, False
+                if not backlog.stirred:
+                    return True
+            elif not self._try(line):
+                refusals += 1
+        return False
+
+    def _try(self, line: Line) -> bool:
+        books, backlog, holds = self._books, self._backlog, self._holds
+        task, shape = line.front, line.shape
+        app = task.app
+        is_gang = app.gang is not None and app.gang.ticket is task
+        for quota in line.quotas:
+            if line.needs_slot and not quota.has_slot:
+                backlog.wait_for(line, quota, None)
+                return False
+            if quota.limited and not shape.fits(quota.free, quota.limited):
+                backlog.wait_for(line, quota, shape)
+                return False
+        if holds.active or backlog.newly_blocked:
+            if not (is_gang or task.spec.required_node) and books.nodes.first(task.fit) is None:
+                backlog.sleep(line, restless=False)
+                return False
+            if holds.review():
+                return False
+            for quota in line.quotas:
+                if quota.claims and quota.barring_claim(task, line, books.now):
+                    backlog.wait_for(line, quota, shape)
+                    return False
+        if not (self._place_gang(task, line) if is_gang else self._place(task, line)):
+            return False
+        if backlog.restless and books.surroundings is not None:
+            self._neighbours_changed = True
+        return True
+
+    def _place(self, task: Task, line: Line) -> bool:
+        books = self._books
+        node = books.choose(task, line)
+        if node is None:
+            self._refuse(task, line)
+            return False
+        books.book(task, node)
+        self._allocator.place(task)
+        if task.app.gang is not None:
+            self._gangs.seat(task, task.app.gang)
+        if self._holds.active:
+            self._holds.booked(task)
+        return True
+
+    def _place_gang(self, ticket: Task, line: Line) -> bool:
+        app, members = ticket.app, ticket.members
+        assert app.gang is not None
+        if not self._books.book_all(members, line):
+            restless = bool(self._holds.active) or any(map(self._books.judge, members))
+            self._backlog.sleep(line, restless)
+            return False
+        self._gangs.launch(app, app.gang, members)
+        for member in members:
+            self._holds.booked(member)
+        return True
+
+    def _refuse(self, task: Task, line: Line) -> None:
+        books, backlog = self._books, self._backlog
+        has_room = next(books.nodes_with_room(task), None) is not None
+        judge = books.judge(task) if has_room else None
+        if (
+            judge == task.judge
+            or not has_room
+            or (task.judge is not None and line.demand.created == books.now)
+        ):
+            backlog.sleep(line, restless=has_room)
+            return
+        # A judge looks at more than a demand has in common, so its verdict is only for those that share it.
+        assert task.batch is not None
+        for other in task.batch.in_order():
+            backlog.remove(other)
+            other.judge = books.judge(other)
+            backlog.add(other, books.now)

@@ -1,0 +1,237 @@
+"""Keeps room for the head of a queue, so that smaller work cannot overtake it for ever.
+
+When time limits tell when the head can start, the hold begins at once and others backfill. When they do not,
+it begins after the queue's `reservation.delay`, and lapses if none of the tasks in its way ends. Those tasks
+are then stubborn: the hold moves to room that they do not have, or rests until one of them ends. Each lapse
+doubles its patience, so it outlasts any run of finite tasks.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from fairfill.core.backlog import Backlog
+from fairfill.core.books import Books
+from fairfill.core.forecast import Forecast, Seating, fits_empty_cluster, quota_too_small
+from fairfill.core.lines import Line
+from fairfill.core.nodes import Node
+from fairfill.core.queues import Queue
+from fairfill.core.spaces import Claim, Quota, Space
+from fairfill.core.timers import Ration, Timer, cancel
+from fairfill.core.work import Task
+from fairfill.model.durations import NEVER, SECOND
+
+MAX_HOLDS = 16
+_DELAYS_OF_PATIENCE = 5
+
+
+@dataclass(slots=True, eq=False)
+class Hold:
+    task: Task
+    line: Line
+    patience: int
+    stubborn: dict[Task, Node] = field(default_factory=dict)
+    claims: dict[Space, Claim] = field(default_factory=dict)
+    until: int | None = None
+    in_the_way: set[Task] = field(default_factory=set)
+    lapses_at: int = NEVER
+    stale: bool = False
+    alarm: Timer | None = None
+
+
+class Holds:
+    def __init__(self, books: Books, backlog: Backlog) -> None:
+        self.active: dict[Queue, Hold] = {}
+        self._books = books
+        self._backlog = backlog
+        self._watchers: dict[Task, list[Hold]] = {}  # By the stubborn task that they wait on.
+        self._ration = Ration()
+        self._steps = 0
+
+    def next_lapse(self) -> int:
+        return min((hold.lapses_at for hold in self.active.values()), default=NEVER)
+
+    def tidy(self) -> None:
+        """Lift the holds that have lapsed, or whose task no longer waits in the same line."""
+        for hold in list(self.active.values()):
+            batch = hold.task.batch
+            if batch is None or batch.line is not hold.line:
+                self._lift(hold)
+            elif hold.lapses_at <= self._books.now:
+                self._lapse(hold)
+
+    def review(self) -> bool:
+        """Called only when something may be about to overtake. Give whether any claim may have changed."""
+        now, blocked = self._books.now, self._backlog.newly_blocked
+        reviewed = False
+        for hold in [hold for hold in self.active.values() if hold.stale]:
+            if self._ration.available_at <= now:
+                self._renew(hold)
+                reviewed = self._pay()
+        while blocked and len(self.active) < MAX_HOLDS and self._ration.available_at <= now:
+            queue = next(iter(blocked))
+            self._serve_head(queue)
+            del blocked[queue]
+            reviewed = self._pay()
+        return reviewed
+
+    def booked(self, task: Task) -> None:
+        for hold in self.active.values():
+            claims = hold.claims
+            if hold.until is not None and (
+                task.node in claims or not claims.keys().isdisjoint(task.app.quotas)
+            ):
+                hold.stale = True
+
+    def released(self, task: Task, node: Node) -> None:
+        for hold in self.active.values():
+            if node in hold.claims or not hold.claims.keys().isdisjoint(task.app.quotas):
+                hold.stale = True
+                if task in hold.in_the_way:
+                    hold.lapses_at = max(hold.lapses_at, self._books.now + hold.patience)
+        for hold in self._watchers.pop(task, ()):
+            hold.stubborn = {other: at for other, at in hold.stubborn.items() if at is not node}
+            self._backlog.newly_blocked[hold.line.queue] = None
+
+    def node_changed(self, node: Node) -> None:
+        for hold in self.active.values():
+            hold.stale = hold.stale or node in hold.claims
+
+    def _pay(self) -> bool:
+        self._ration.spend(self._steps, self._books.now)
+        self._steps = 0
+        return True
+
+    def _serve_head(self, queue: Queue) -> None:
+        current = self.active.get(queue)
+        self._steps += len(queue.lines)
+        for line in sorted(queue.lines, key=Line.key):
+            task = line.front
+            if current is not None and current.task is task:
+                return
+            if line.parked_in is None:
+                return
+            if task.spec.required_node or line.quota_without_slot() or not self._could_ever_start(task):
+                continue
+            if current is not None:
+                self._lift(current)
+            if task.hold is None:
+                task.hold = Hold(
+                    task, line, max(SECOND, queue.policy.reservation_delay) * _DELAYS_OF_PATIENCE
+                )
+            task.hold.line = line
+            self._plan(task.hold, self._books.nodes.schedulable())
+            return
+
+    def _could_ever_start(self, task: Task) -> bool:
+        if quota_too_small(task) is not None:
+            return False
+        fits = fits_empty_cluster(self._books, task, beside_foreign=True)
+        self._steps += len(task.members) if fits else len(self._books.nodes.by_name)
+        return fits
+
+    def _renew(self, hold: Hold) -> None:
+        """Stay on the same nodes, or the room gathered so far would be lost."""
+        nodes = [space for space in hold.claims if isinstance(space, Node) and space.spec.schedulable]
+        lapses_at, in_the_way = hold.lapses_at, hold.in_the_way
+        self._lift(hold)
+        self._plan(hold, nodes or self._books.nodes.schedulable())
+        if nodes and hold.claims and hold.until is None:
+            hold.lapses_at, hold.in_the_way = lapses_at, in_the_way
+
+    def _plan(self, hold: Hold, nodes: list[Node]) -> None:
+        books, task = self._books, hold.task
+        ripe_at = task.waiting_since + hold.line.queue.policy.reservation_delay
+        quotas = [quota for quota in task.app.quotas if quota.limited]
+        short = books.short_quota(task)
+        if short is not None:
+            # Until this quota has room, holding anything beyond it would idle what others could use.
+            quotas, nodes = quotas[: quotas.index(short) + 1], []
+        needs: dict[Node, int] | None = None
+        gained: dict[Space, int] = {}
+        hold.until = None
+        if books.deadlines:
+            self._steps += len(books.deadlines) + len(nodes)
+            forecast = Forecast(books, ignoring=hold.stubborn)
+            if forecast.reach_quotas(task, quotas):
+                needs = {} if short else forecast.reach_nodes(task, nodes)
+            if needs is not None:
+                forecast.settle()
+                hold.until, gained = forecast.at, forecast.gained
+        if needs is None and books.now < ripe_at:
+            cancel(hold.alarm)
+            hold.alarm = books.timers.call_at(
+                ripe_at, lambda: self._backlog.newly_blocked.setdefault(task.app.queue)
+            )
+            return
+        if needs is None:
+            needs = self._nearest_room(hold, nodes) if short is None else self._quota_room(hold, short)
+        if needs is None:
+            return
+        wanted: list[tuple[Space, int]] = [*needs.items(), *((quota, task.shape.vector) for quota in quotas)]
+        hold.claims = {
+            space: Claim(hold.line, hold.until, need - gained.get(space, 0)) for space, need in wanted
+        }
+        for space, claim in hold.claims.items():
+            space.claims += (claim,)
+        hold.in_the_way = self._in_the_way(task, needs, short) if hold.until is None else set()
+        hold.lapses_at = (hold.until or books.now) + hold.patience
+        task.app.view = None
+        self.active[hold.line.queue] = hold
+
+    def _nearest_room(self, hold: Hold, nodes: list[Node]) -> dict[Node, int] | None:
+        books, members = self._books, hold.task.members
+        self._steps += 4 * len(nodes)
+        seating = Seating(books, members)
+        if seating.offer_all((node, node.free) for node in nodes):
+            return seating.needs
+        shape = next(iter(seating.left))[0].shape
+        lost: dict[Node, int] = {}
+        for task, node in hold.stubborn.items():
+            lost[node] = lost.get(node, 0) + task.shape.vector
+
+        def distance(node: Node) -> tuple[int, float]:
+            free = books.lanes.unpack(node.free - seating.needs.get(node, 0))
+            gaps = (max(0, 1 - free.get(name, 0) / amount) for name, amount in shape.resources.items())
+            return len(node.claims), sum(gaps)
+
+        rooms = (
+            (node, node.limit - node.occupied - lost.get(node, 0)) for node in sorted(nodes, key=distance)
+        )
+        return seating.needs if seating.offer_all(rooms) else None
+
+    def _quota_room(self, hold: Hold, quota: Quota) -> dict[Node, int] | None:
+        lost = sum(task.shape.vector for task in hold.stubborn if quota in task.app.quotas)
+        return {} if hold.task.shape.fits(quota.limit - lost, quota.limited) else None
+
+    def _in_the_way(self, task: Task, needs: dict[Node, int], short: Quota | None) -> set[Task]:
+        books = self._books
+        if short is None:
+            lacks = {node: books.lanes.negative(node.free - need) for node, need in needs.items()}
+            return {
+                other for node, lanes in lacks.items() for other in node.tasks if other.shape.guard & lanes
+            }
+        self._steps += len(books.tasks)
+        lanes = task.shape.lacks(short.free, short.limited)
+        apps = (app for app in books.apps.values() if short in app.quotas)
+        return {other for app in apps for other in app.booked_tasks() if other.shape.guard & lanes}
+
+    def _lapse(self, hold: Hold) -> None:
+        overdue = (task for task, deadline in self._books.deadlines.items() if deadline <= self._books.now)
+        for task in sorted({*hold.in_the_way, *overdue}, key=lambda task: task.serial):
+            if task.node is not None:
+                hold.stubborn[task] = task.node
+                self._watchers.setdefault(task, []).append(hold)
+        hold.patience *= 2
+        self._lift(hold)
+
+    def _lift(self, hold: Hold) -> None:
+        backlog, queue = self._backlog, hold.line.queue
+        for space, claim in hold.claims.items():
+            space.claims = tuple(other for other in space.claims if other is not claim)
+            if isinstance(space, Quota):
+                backlog.eased_quotas[space] = None
+        hold.claims, hold.stale, hold.task.app.view = {}, False, None
+        del self.active[queue]
+        backlog.stirred = True
+        backlog.newly_blocked[queue] = None

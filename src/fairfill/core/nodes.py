@@ -1,0 +1,210 @@
+"""The nodes in policy order, and the search for the first one that a task fits."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from heapq import heappop, heappush, heapreplace
+from itertools import islice
+from math import inf
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from fairfill.core.ranking import Entry, Ranking, rank, unrank
+from fairfill.core.spaces import Space
+from fairfill.core.vectors import LANE_MASK, Lanes, Shape
+from fairfill.model.queues import PartitionConfig
+from fairfill.model.specs import NodeFilter, NodeSpec, TaskSpec
+
+if TYPE_CHECKING:
+    from fairfill.core.work import Task
+
+_START: Entry = (-inf,)
+_END: Entry = (inf,)
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Node(Space):
+    spec: NodeSpec
+    present: bool = False  # An absent node is kept only for the tasks that are still said to be on it.
+    tasks: dict[Task, None] = field(default_factory=dict)
+    foreign: dict[str, TaskSpec] = field(default_factory=dict)
+    occupied: int = 0
+    scales: tuple[tuple[int, float], ...] = ()
+    entry: Entry | None = None
+
+
+class Screen(dict[Node, bool]):
+    """A node filter's verdicts, each worked out when first asked for."""
+
+    def __init__(self, node_filter: NodeFilter | None) -> None:
+        self.filter = node_filter
+
+    def __missing__(self, node: Node) -> bool:
+        verdict = self[node] = self.filter is None or self.filter.rejects(node.spec) is None
+        return verdict
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class Fit:
+    """A shape and a filter, with what is known of where they fit, so that no node is refused twice.
+
+    Of the nodes ranked before `floor`, only those in `early` or in the log after `seen` can fit.
+    """
+
+    shape: Shape
+    screen: Screen
+    floor: Entry = _START
+    early: list[Entry] = field(default_factory=list)
+    seen: int = 0
+
+    def accepts(self, node: Node) -> bool:
+        shape = self.shape
+        return (node.free + shape.probe) & shape.guard == shape.guard and self.screen[node]
+
+    def could_accept(self, node: Node) -> bool:
+        """Whether it would fit if the node ran nothing of ours."""
+        return self.shape.fits(node.limit - node.occupied) and self.screen[node]
+
+
+class Nodes:
+    def __init__(self, lanes: Lanes) -> None:
+        self.by_name: dict[str, Node] = {}
+        self.ranked: Ranking = []  # The schedulable ones.
+        self.capacity = 0
+        self._lanes = lanes
+        self._weights: dict[str, float] = {}
+        self._bin_packing = False
+        self._log: list[Node] = []  # Nodes that gained room or moved towards the front.
+        self._log_start = 0
+        self._screens: WeakValueDictionary[NodeFilter | None, Screen] = WeakValueDictionary()
+        self._fits: WeakValueDictionary[tuple[int, NodeFilter | None], Fit] = WeakValueDictionary()
+
+    def configure(self, config: PartitionConfig) -> None:
+        self._weights = dict(config.resource_weights)
+        self._bin_packing = config.bin_packing
+        for node in self.by_name.values():
+            self._weigh(node)
+
+    def named(self, name: str) -> Node:
+        node = self.by_name.get(name)
+        if node is None:
+            node = self.by_name[name] = Node(spec=NodeSpec(name, {}, schedulable=False))
+        return node
+
+    def schedulable(self) -> list[Node]:
+        return [entry[-1] for entry in self.ranked]
+
+    def update(self, spec: NodeSpec, present: bool = True) -> Node:
+        node = self.named(spec.name)
+        capacity = self._lanes.pack(spec.capacity)
+        self.capacity += capacity - node.limit
+        node.set_limit(capacity)
+        node.spec, node.present = spec, present
+        self._forget_verdicts(node)
+        self._weigh(node)
+        self.drop_if_gone(node)
+        return node
+
+    def drop_if_gone(self, node: Node) -> None:
+        if not (node.present or node.tasks or node.foreign):
+            self.by_name.pop(node.spec.name, None)
+            self._forget_verdicts(node)
+
+    def fit(self, vector: int, node_filter: NodeFilter | None) -> Fit:
+        fit = self._fits.get((vector, node_filter))
+        if fit is None:
+            screen = self._screens.setdefault(node_filter, Screen(node_filter))
+            fit = self._fits[vector, node_filter] = Fit(self._lanes.shape(vector), screen)
+        return fit
+
+    def take(self, node: Node, vector: int) -> None:
+        node.free -= vector
+        self._rerank(node)
+        if self._bin_packing:
+            self._note(node)
+
+    def give(self, node: Node, vector: int) -> None:
+        node.free += vector
+        self._rerank(node)
+        self._note(node)
+
+    def first(self, fit: Fit) -> Node | None:
+        ranked = self.ranked
+        if not ranked:
+            return None
+        node: Node = ranked[0][-1]
+        return node if fit.accepts(node) else self._search(fit)
+
+    def _search(self, fit: Fit) -> Node | None:
+        ranked = self.ranked
+        node: Node
+        self._catch_up(fit)
+        early = fit.early
+        while early:
+            node = early[0][-1]
+            if node.entry is None or node.entry >= fit.floor or not fit.accepts(node):
+                heappop(early)
+            elif node.entry is early[0]:
+                return node
+            else:
+                heapreplace(early, node.entry)
+        probe, guard, screen = fit.shape.probe, fit.shape.guard, fit.screen
+        for index in range(bisect_left(ranked, fit.floor), len(ranked)):
+            node = ranked[index][-1]
+            if (node.free + probe) & guard == guard and screen[node]:
+                fit.floor = ranked[index][:-1]
+                return node
+        fit.floor = _END
+        return None
+
+    def candidates(self, fit: Fit) -> Iterator[Node]:
+        """Every node that `fit` accepts, in policy order."""
+        self._catch_up(fit)
+        early = {entry[-1].entry for entry in fit.early} - {None}
+        fit.early = sorted(entry for entry in early if entry < fit.floor and fit.accepts(entry[-1]))
+        yield from (entry[-1] for entry in fit.early)
+        later = islice(self.ranked, bisect_left(self.ranked, fit.floor), None)
+        yield from (entry[-1] for entry in later if fit.accepts(entry[-1]))
+
+    def _catch_up(self, fit: Fit) -> None:
+        if fit.seen < self._log_start or len(fit.early) > 2 * len(self.ranked):
+            fit.floor, fit.early = _START, []
+        elif fit.floor is not _START:
+            for node in set(self._log[fit.seen - self._log_start :]):
+                if node.entry is not None and node.entry < fit.floor and fit.accepts(node):
+                    heappush(fit.early, node.entry)
+        fit.seen = self._log_start + len(self._log)
+
+    def _note(self, node: Node) -> None:
+        # Whoever is this far behind does better to search afresh.
+        if len(self._log) > 4 * len(self.ranked):
+            self._log_start += len(self._log)
+            self._log.clear()
+        self._log.append(node)
+
+    def _forget_verdicts(self, node: Node) -> None:
+        for screen in self._screens.values():
+            screen.pop(node, None)
+
+    def _weigh(self, node: Node) -> None:
+        capacity = node.spec.capacity
+        weights = {name: weight for name, weight in self._weights.items() if weight and capacity.get(name)}
+        whole = sum(weights.values()) * (-1 if self._bin_packing else 1)
+        node.scales = tuple(
+            (self._lanes.shift(name), weight / whole / capacity[name]) for name, weight in weights.items()
+        )
+        self._rerank(node)
+        self._note(node)
+
+    def _rerank(self, node: Node) -> None:
+        spec = node.spec
+        if not spec.schedulable:
+            unrank(self.ranked, node)
+            return
+        used = node.limit - node.free
+        score = 0.0
+        for shift, scale in node.scales:
+            score += (used >> shift & LANE_MASK) * scale
+        rank(self.ranked, node, (score, spec.name, node))

@@ -1,0 +1,165 @@
+"""One preemptor's plan: evict on paper, place all its members, then hand back whoever was not needed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from heapq import heappop, heappush, heapreplace
+from itertools import count, islice
+
+from fairfill.core.books import Books, Trial
+from fairfill.core.nodes import Fit, Node
+from fairfill.core.queues import Queue
+from fairfill.core.victims import Candidates, Cost, Toll, Victim, budgets_of, total_cost
+from fairfill.core.work import Task
+from fairfill.model.surroundings import NodeJudge
+
+# The cheapest choice is sought among at least this many nodes that would do, or victims under a quota.
+_SAMPLE = 500
+
+
+class Planner:
+    """Serves one line for one pass, so that what it learns about each node is used for every task."""
+
+    def __init__(self, books: Books, candidates: Candidates, evictions: Counter[str]) -> None:
+        self.candidates = candidates
+        self._books = books
+        self._evictions = evictions  # By disruption budget, of the tasks that are leaving.
+        self._options: dict[tuple[Fit, str], tuple[list[tuple[Cost, int, Node]], Iterator[Node]]] = {}
+        self._under_quota: dict[Queue, list[Victim]] = {}
+        self._serials = count()
+
+    def plan(self, task: Task) -> list[tuple[Task, Node]] | None:
+        """If there is a plan, leave its members booked and its victims unbooked, and give the victims."""
+        evictions = self._evictions.copy()
+        with Trial(self._books) as trial:
+            taken: dict[Victim, list[Node]] = {}
+            if self._make_quota_room(task, trial, taken) and self._seat_members(task, trial, taken):
+                self._reprieve(task, taken)
+                trial.keep()
+                return [
+                    pair for victim, nodes in taken.items() for pair in zip(victim.tasks, nodes, strict=True)
+                ]
+        self._evictions.clear()
+        self._evictions.update(evictions)
+        return None
+
+    def _evict(self, victims: list[Victim], trial: Trial, taken: dict[Victim, list[Node]]) -> None:
+        for victim in victims:
+            # A gang's spare member can be chosen both singly and with its gang.
+            victim.tasks = [task for task in victim.tasks if task.node is not None]
+            if victim.tasks:
+                taken[victim] = [trial.unbook(task) for task in victim.tasks]
+                self._evictions.update(name for name, _ in budgets_of(self._books, victim.tasks))
+                self.candidates.taken(victim)
+
+    def _make_quota_room(self, task: Task, trial: Trial, taken: dict[Victim, list[Node]]) -> bool:
+        for queue in task.app.queue.lineage:
+            if task.shape.fits(queue.free, queue.limited):
+                continue
+            if queue not in self._under_quota:
+                self._under_quota[queue] = self.candidates.in_queue(queue)
+            for size in (_SAMPLE, None):
+                present = (victim for victim in self._under_quota[queue] if victim.tasks[0].node is not None)
+                offers = {victim: victim.vector for victim in islice(present, size)}
+                self.candidates.steps += len(offers)
+                if chosen := self.candidates.cheapest(
+                    offers, task.shape, queue.free, self._toll(), queue.limited
+                ):
+                    self._evict(chosen, trial, taken)
+                    break
+            if not task.shape.fits(queue.free, queue.limited):
+                return False
+        return True
+
+    def _seat_members(self, task: Task, trial: Trial, taken: dict[Victim, list[Node]]) -> bool:
+        members = task.members
+        for member in members:
+            node = self._books.choose(member)
+            if node is None:
+                option = self._best_option(member, sample=max(_SAMPLE, 2 * len(members)))
+                if option is None:
+                    return False
+                node, victims = option
+                self._evict(victims, trial, taken)
+                if not member.fit.accepts(node):
+                    return False
+            trial.book(member, node)
+        return True
+
+    def _best_option(self, member: Task, sample: int) -> tuple[Node, list[Victim]] | None:
+        kind = (member.fit, member.spec.required_node)
+        if kind not in self._options:
+            self._options[kind] = ([], iter(self._books.eligible_nodes(member)))
+        options, unseen = self._options[kind]
+        judge = self._books.judge(member)
+        while True:
+            if not options:
+                for node in unseen:
+                    if (victims := self._victims_for(member, node, judge)) is not None:
+                        heappush(options, (total_cost(victims), next(self._serials), node))
+                        if len(options) >= sample:
+                            break
+                if not options:
+                    return None
+            # Earlier evictions may have changed what this node costs.
+            cost, serial, node = options[0]
+            victims = self._victims_for(member, node, judge)
+            if victims is None:
+                heappop(options)
+            elif total_cost(victims) <= cost:
+                return node, victims
+            else:
+                heapreplace(options, (total_cost(victims), serial, node))
+
+    def _victims_for(self, member: Task, node: Node, judge: NodeJudge | None) -> list[Victim] | None:
+        if not member.fit.could_accept(node):
+            return None
+        offers, toll = self.candidates.on_node(node), self._toll()
+        chosen = self.candidates.cheapest(offers, member.shape, node.free, toll)
+        surroundings = self._books.surroundings
+        if chosen is None or judge is None or surroundings is None:
+            return chosen
+        # A neighbour may be in the way too, by a port or an anti-affinity rule.
+        others = iter(
+            sorted((victim for victim in offers if victim not in chosen), key=lambda victim: victim.cost)
+        )
+        away: dict[Task, str] = {}
+        while True:
+            for task in (task for victim in chosen for task in victim.tasks):
+                if task not in away and task.node is not None:
+                    away[task] = task.node.spec.name
+                    surroundings.remove(task.spec, away[task])
+            is_accepted = judge.rejects(node.spec) is None
+            if is_accepted or (extra := next(filter(toll.take, others), None)) is None:
+                break
+            chosen.append(extra)
+        for task, name in away.items():
+            surroundings.add(task.spec, name)
+        return chosen if is_accepted else None
+
+    def _reprieve(self, task: Task, taken: dict[Victim, list[Node]]) -> None:
+        books = self._books
+        lanes_on: dict[Node | None, int] = {}
+        for member in task.members:
+            lanes_on[member.node] = lanes_on.get(member.node, 0) | member.shape.guard
+        judged = [member for member in task.members if books.judge(member) is not None]
+        whole_gangs = {victim.tasks[0].app for victim in taken if len(victim.tasks) > 1}
+        for victim in sorted(taken, key=lambda victim: victim.cost, reverse=True):
+            app = victim.tasks[0].app
+            if len(victim.tasks) == 1 and app in whole_gangs:
+                continue
+            with Trial(books) as trial:
+                for other, node in zip(victim.tasks, taken[victim], strict=True):
+                    trial.book(other, node)
+                spaces = [(node, lanes_on.get(node, 0)) for node in taken[victim]]
+                quotas = [(quota, quota.limited & task.shape.guard) for quota in task.app.quotas]
+                overfull = any(
+                    books.lanes.negative(space.free) & lanes for space, lanes in (*spaces, *quotas)
+                )
+                if not overfull and all(books.is_welcome(member) for member in judged):
+                    trial.keep()
+                    del taken[victim]
+                    whole_gangs.discard(app)
+                    self._evictions.subtract(name for name, _ in budgets_of(books, victim.tasks))
+
+    def _toll(self) -> Toll:
+        return Toll(self._books, self._evictions)

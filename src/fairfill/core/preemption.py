@@ -1,0 +1,223 @@
+"""Decides who preempts and when: for a guarantee, a priority, a required node or a lowered maximum."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from math import inf
+
+from fairfill.core.backlog import Backlog
+from fairfill.core.books import Books
+from fairfill.core.gangs import Gangs
+from fairfill.core.lines import Line
+from fairfill.core.nodes import Node
+from fairfill.core.planner import Planner
+from fairfill.core.promises import Promises
+from fairfill.core.queues import Queue
+from fairfill.core.timers import Ration
+from fairfill.core.victims import Candidates, Exposure, Toll, Victim, budgets_of, entitling_queues, exposures
+from fairfill.core.work import App, GangState, Task
+from fairfill.model.decisions import Evict
+from fairfill.model.durations import NEVER, SECOND
+from fairfill.model.queues import PartitionConfig
+
+# After a refused eviction, a task is left alone for this long.
+_SPARED_FOR = 30 * SECOND
+
+
+class Preemption:
+    def __init__(self, books: Books, backlog: Backlog, gangs: Gangs, promises: Promises) -> None:
+        self.due_at = NEVER
+        self._books = books
+        self._backlog = backlog
+        self._gangs = gangs
+        self._promises = promises
+        self._enabled = self._after_quota_change = False
+        self._over_since: dict[Queue, int] = {}
+        self._ration = Ration()
+        self._steps = 0
+        self._away: list[tuple[Task, Node]] = []
+        self._evictions: Counter[str] = Counter()
+        self._broken: dict[App, None] = {}
+
+    def configure(self, config: PartitionConfig) -> None:
+        queues = list(self._books.tree.by_path.values())
+        self._enabled = config.preemption
+        self._after_quota_change = config.preemption and config.quota_preemption
+        self._over_since = {queue: since for queue, since in self._over_since.items() if self._is_over(queue)}
+        self.watch(queues)
+
+    def watch(self, queues: Iterable[Queue]) -> None:
+        """These may have been pushed over their maxima."""
+        if self._after_quota_change:
+            for queue in filter(self._is_over, queues):
+                self._over_since.setdefault(queue, self._books.now)
+
+    def reconsider(self) -> None:
+        self._wake_at(max(self._books.now, self._ration.available_at))
+
+    def spare(self, task: Task) -> None:
+        task.leaving, task.spared_until = "", self._books.now + _SPARED_FOR
+        task.app.view = None
+        del self._promises.leaving[task]
+        self._promises.cancel_relying_on(task)
+        self._promises.worth_checking = True
+        self._gangs.look_again(task.app)
+
+    def run(self, limit: float) -> None:
+        """Runs once nothing more can start without it."""
+        now = self._books.now
+        self.due_at = NEVER
+        lines = self._ripe_lines()
+        queues = self._ripe_queues()
+        if lines or queues:
+            with self._as_if_victims_had_left():
+                for queue in queues:
+                    self._shrink(queue)
+                for line in lines:
+                    self._serve(line, limit)
+        self._ration.spend(self._steps, now)
+        self._steps = 0
+
+    def _wake_at(self, moment: int) -> None:
+        self.due_at = min(self.due_at, moment)
+
+    def _is_over(self, queue: Queue) -> bool:
+        return bool(
+            self._after_quota_change
+            and queue.config is not None
+            and queue.policy.quota_preemption_delay
+            and self._books.lanes.negative(queue.free + queue.promised) & queue.limited
+        )
+
+    def _ripe_queues(self) -> list[Queue]:
+        ripe = []
+        for queue, since in list(self._over_since.items()):
+            deadline = since + queue.policy.quota_preemption_delay
+            if not self._is_over(queue):
+                del self._over_since[queue]
+            elif deadline <= self._books.now:
+                del self._over_since[queue]
+                ripe.append(queue)
+            else:
+                self._wake_at(deadline)
+        return ripe
+
+    def _ripe_lines(self) -> list[Line]:
+        lines = list(self._backlog.pinned_lines)
+        if not self._enabled:
+            return lines
+        self._steps += len(self._backlog.busy_queues) // 4
+        queues = [
+            queue
+            for queue in self._backlog.busy_queues
+            if queue.policy.preempt_by_priority or any(above.guaranteed for above in queue.lineage)
+        ]
+        for queue in sorted(queues, key=lambda queue: [above.key() for above in reversed(queue.lineage)]):
+            self._steps += 4 * len(queue.lines)
+            asking = (line for line in queue.lines if not line.front.spec.required_node)
+            lines += sorted((line for line in asking if self._may_preempt(line)), key=Line.key)
+        return lines
+
+    def _may_preempt(self, line: Line) -> bool:
+        task, policy = line.front, line.queue.policy
+        if (
+            line.quota_without_slot()
+            or self._books.short_quota(task, line.accounts)
+            or task.app in self._broken
+        ):
+            return False
+        if task.spec.required_node:
+            return self._books.short_quota(task) is None
+        if not task.spec.may_preempt or not (policy.preempt_by_priority or entitling_queues(task)):
+            return False
+        ripe_at = task.waiting_since + policy.preemption_delay
+        if ripe_at > self._books.now:
+            self._wake_at(ripe_at)
+        return ripe_at <= self._books.now
+
+    @contextmanager
+    def _as_if_victims_had_left(self) -> Iterator[None]:
+        """Room that is about to be free is used before anyone else is evicted."""
+        books, leaving = self._books, self._promises.leaving
+        self._steps += 10 * len(leaving)
+        self._away = [(task, books.unbook(task)) for task in leaving]
+        self._evictions = Counter(name for name, _ in budgets_of(books, leaving))
+        yield
+        for task, node in self._away:
+            books.book(task, node)
+            self._backlog.moved_queues[task.app.queue] = None
+        for app in self._broken:
+            assert app.gang is not None
+            for task in app.tasks:
+                self._promises.cancel_for(task)
+            self._gangs.set_state(app, app.gang, GangState.BROKEN)
+        self._away, self._broken = [], {}
+
+    def _serve(self, line: Line, limit: float) -> None:
+        books = self._books
+        planners: dict[tuple[App | None, tuple[Queue, ...]], Planner] = {}
+        while line.batches and self._may_preempt(line):
+            if len(books.decisions) >= limit:
+                self._wake_at(books.now)
+                return
+            task = line.front
+            pinned = bool(task.spec.required_node)
+            # Only in its own queue can a task meet others of its application.
+            key = (
+                task.app if pinned or line.queue.policy.preempt_by_priority else None,
+                entitling_queues(task),
+            )
+            planner = planners.get(key)
+            if planner is None:
+                self._steps += len(books.tree.by_path)
+                if pinned:
+                    exposed = dict.fromkeys(books.tree.by_path.values(), Exposure(task.spec.priority, ()))
+                else:
+                    exposed = exposures(books, task, key[1])
+                if not exposed and not self._away:
+                    return
+                candidates = Candidates(books, exposed, key[0], patient=not pinned)
+                planner = planners[key] = Planner(books, candidates, self._evictions)
+            victims = planner.plan(task)
+            if victims is None:
+                self._steps += 2 * planner.candidates.steps
+                self._wake_at(planner.candidates.next_ripe)
+                return
+            record = task.app.record
+            self._evict(victims, f"preempted for application {record.spec.id} in queue {record.queue}")
+            self._promises.make(task, [victim for victim, _ in victims])
+
+    def _shrink(self, queue: Queue) -> None:
+        """Take from whichever child is furthest over its share, and never more than the excess."""
+        books, negative = self._books, self._books.lanes.negative
+        exposed = {
+            below: Exposure(
+                inf, tuple(above for above in below.lineage if above.guaranteed and queue in above.lineage)
+            )
+            for below in queue.subtree()
+        }
+        offers: dict[Queue, list[Victim]] = {}
+        for victim in reversed(Candidates(books, exposed, None, patient=False).in_queue(queue)):
+            offers.setdefault(victim.tasks[0].app.queue, []).append(victim)
+        while offers and (excess := negative(queue.free) & queue.limited):
+            leaf = max(offers, key=lambda leaf: leaf.share_of(leaf.used))
+            victim = offers[leaf].pop()
+            if not offers[leaf]:
+                del offers[leaf]
+            overshoots = negative(-queue.free - victim.vector) & excess == excess
+            if victim.guard & excess and not overshoots and Toll(books, self._evictions).take(victim):
+                tasks = [task for task in victim.tasks if task.node is not None]
+                self._evictions.update(name for name, _ in budgets_of(books, tasks))
+                cause = f"preempted because queue {queue.path} is over its maximum"
+                self._evict([(task, books.unbook(task)) for task in tasks], cause)
+
+    def _evict(self, victims: list[tuple[Task, Node]], cause: str) -> None:
+        self._away += victims
+        for task, node in victims:
+            app = task.app
+            if app.gang is not None and app.gang.seats_task(task):
+                self._broken[app] = None
+            if not task.spec.placeholder:
+                task.leaving, app.view = cause, None
+                self._promises.leaving[task] = None
+                self._books.decisions.append(Evict(task.spec, node.spec.name, cause))

@@ -1,0 +1,276 @@
+"""Why each waiting task waits, in plain words with numbers. Worked out when asked, never while scheduling."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from fairfill.core.books import Books
+from fairfill.core.forecast import Forecast, Seating, fits_empty_cluster, quota_too_small
+from fairfill.core.gangs import empty_seats, ready_members
+from fairfill.core.lines import Batch, Demand, Line
+from fairfill.core.nodes import Node
+from fairfill.core.promises import Promise, Promises
+from fairfill.core.queues import Queue
+from fairfill.core.spaces import Account, Claim, Quota
+from fairfill.core.work import App, GangState, Task
+from fairfill.model.durations import format_duration
+from fairfill.model.resources import format_amount, format_resources
+from fairfill.model.views import Cause, Wait
+
+# Starts are forecast for this many waiting tasks at the front of a queue.
+_FORECAST_DEPTH = 50
+
+_Verdict = tuple[Cause, str, bool]  # The last says that it never fits.
+
+
+def _plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+class Explainer:
+    """For one question. Tasks explained earlier use up quota on paper, as they would if they had nodes."""
+
+    def __init__(self, books: Books, promises: Promises) -> None:
+        self._books = books
+        self._promises = promises
+        self._spent: dict[Quota, int] = {}
+        self._slots: Counter[Quota] = Counter()
+        self._given_slots: set[App] = set()
+        self._verdicts: dict[Demand, _Verdict] = {}
+
+    def of_queue(self, queue: Queue, only: App | None = None) -> list[Wait]:
+        batches: list[Batch] = [
+            entry[-1] for entry in sorted(entry for line in queue.lines for entry in line.batches)
+        ]
+        positions = {app: place for place, app in enumerate({batch.app: None for batch in batches}, 1)}
+        starts = self._forecast(batches) if self._books.deadlines else {}
+        waits = [
+            wait
+            for batch in batches
+            if only is None or batch.app is only
+            for wait in self._of_batch(batch, positions[batch.app], starts.get(batch))
+        ]
+        for app in queue.apps if only is None else [only]:
+            waits += self._outside_backlog(app, positions.get(app, 1))
+        return waits
+
+    def _forecast(self, batches: list[Batch]) -> dict[Batch, int]:
+        forecast, nodes = Forecast(self._books), self._books.nodes.schedulable()
+        starts: dict[Batch, int] = {}
+        depth = max(1, min(_FORECAST_DEPTH, 10_000 // (len(nodes) + 1)))
+        for batch in batches:
+            if batch.line.quota_without_slot() is not None:
+                break
+            for task in batch.in_order()[:depth]:
+                needs = (
+                    forecast.reach_nodes(task, nodes)
+                    if forecast.reach_quotas(task, task.app.quotas)
+                    else None
+                )
+                if needs is None:
+                    return starts
+                starts.setdefault(batch, forecast.at)
+                forecast.expect(task, needs)
+                depth -= 1
+            if not depth:
+                break
+        return starts
+
+    def _of_batch(self, batch: Batch, position: int, start: int | None) -> Iterator[Wait]:
+        def wait(tasks: list[Task], verdict: _Verdict, start: int | None) -> Wait:
+            cause, message, never_fits = verdict
+            specs = [member.spec for task in tasks for member in task.members]
+            return Wait(batch.app.record.spec.id, specs, cause, message, position, start, never_fits)
+
+        line, tasks = batch.line, batch.in_order()
+        first = tasks[0]
+        if (quota := quota_too_small(first)) is not None:
+            yield wait(tasks, self._quota_verdict(first, quota), None)
+            return
+        verdict = self._node_verdict(first, line)
+        if not verdict[2] and (quota := self._take_slot(batch)) is not None:
+            message = (
+                f"{quota.label} may run {_plural(quota.max_apps, 'application')} at once, and all are taken"
+            )
+            yield wait(tasks, (Cause.MAX_APPS, message, False), None)
+            return
+        fitting, quota = self._take_quota(line, len(tasks))
+        if fitting:
+            yield wait(tasks[:fitting], verdict, start)
+        if quota is not None:
+            cause, message, _ = self._quota_verdict(first, quota)
+            if verdict[2]:
+                message = f"{verdict[1]}; also, {message}"
+            yield wait(tasks[fitting:], (cause, message, verdict[2]), None if fitting else start)
+        if verdict[2]:  # What can never start uses no quota.
+            for quota in line.quotas:
+                self._spent[quota] -= fitting * line.shape.vector
+
+    def _take_slot(self, batch: Batch) -> Quota | None:
+        line = batch.line
+        if not line.needs_slot or batch.app in self._given_slots:
+            return None
+        for quota in line.quotas:
+            if quota.max_apps and quota.running_apps + self._slots[quota] >= quota.max_apps:
+                return quota
+        self._given_slots.add(batch.app)
+        self._slots.update(line.quotas)
+        return None
+
+    def _take_quota(self, line: Line, wanted: int) -> tuple[int, Quota | None]:
+        """How many tasks the quotas have room for, and the one that stops the rest."""
+        lanes, tightest = self._books.lanes, None
+        for quota in line.quotas:
+            free = lanes.unpack(quota.free - self._spent.get(quota, 0))
+            for name in lanes.names(quota.limited & line.shape.guard):
+                room = max(0, free.get(name, 0)) // line.shape.resources[name]
+                if room < wanted:
+                    wanted, tightest = room, quota
+        for quota in line.quotas:
+            self._spent[quota] = self._spent.get(quota, 0) + wanted * line.shape.vector
+        return wanted, tightest
+
+    def _quota_verdict(self, task: Task, quota: Quota) -> _Verdict:
+        lanes, shape = self._books.lanes, task.shape
+        spent = self._spent.get(quota, 0)
+        too_large = shape.lacks(quota.limit, quota.limited)
+        name = lanes.names(too_large or shape.lacks(quota.free - spent, quota.limited))[0]
+        need, limit, used, ahead = (
+            format_amount(name, lanes.unpack(vector).get(name, 0))
+            for vector in (shape.vector, quota.limit, quota.used, spent)
+        )
+        is_account = isinstance(quota, Account)
+        message = f"{_subject(task)} needs {need} {name}, and {quota.label} has a "
+        message += f"{'limit' if is_account else 'maximum'} of {limit}"
+        if not too_large:
+            message += f", with {used} in use" + (
+                f" and {ahead} asked for by tasks ahead" if ahead != "0" else ""
+            )
+        return (Cause.USER_LIMIT if is_account else Cause.QUEUE_MAX, message, bool(too_large))
+
+    def _node_verdict(self, task: Task, line: Line) -> _Verdict:
+        if line.demand not in self._verdicts:
+            self._verdicts[line.demand] = self._survey(task, line)
+        verdict = self._verdicts[line.demand]
+        if verdict[0] is Cause.TURN:
+            for quota in line.quotas:
+                if claim := quota.barring_claim(task, line, self._books.now):
+                    return self._reserved(f"what is left to {quota.label}", claim)
+        return verdict
+
+    def _survey(self, task: Task, line: Line) -> _Verdict:
+        books, members = self._books, task.members
+        nodes = [node for node in books.nodes.by_name.values() if node.present]
+        if not nodes:
+            return (Cause.NO_NODE, "there are no nodes", False)
+        seating = Seating(books, members)
+        if seating.offer_all((node, node.free) for node in nodes):
+            if books.book_all(members, line):
+                for member in members:
+                    books.unbook(member)
+                return (Cause.TURN, "there is room for it, and it starts when its turn comes", False)
+            claims = (
+                node.barring_claim(member, line, books.now)
+                for node in seating.needs
+                for member in members[:1]
+            )
+            if claim := next(filter(None, claims), None):
+                return self._reserved("the room that it fits", claim)
+            return (Cause.NO_NODE, f"the {len(members)} members of its gang do not all fit at once", False)
+        left = [member for alike in seating.left.values() for member in alike]
+        never_fits = not fits_empty_cluster(books, task, beside_foreign=False)
+        message = f"no node can take {format_resources(left[0].shape.resources)}: "
+        if len(members) > 1:
+            message = (
+                f"only {len(members) - len(left)} of its gang's {len(members)} members fit; then {message}"
+            )
+        return (Cause.NO_NODE, message + self._tally(left[0], nodes, seating), never_fits)
+
+    def _tally(self, task: Task, nodes: list[Node], seating: Seating) -> str:
+        lanes, shape, spec = self._books.lanes, task.shape, task.spec
+        judge = self._books.judge(task)
+        reasons: Counter[str] = Counter()
+        lacking: dict[tuple[int, bool], set[int]] = {}
+        counts: Counter[tuple[int, bool]] = Counter()
+        for node in nodes:
+            free = node.free - seating.needs.get(node, 0)
+            if spec.required_node and node.spec.name != spec.required_node:
+                reasons[f"are not {spec.required_node}, which it requires"] += 1
+            elif not (spec.required_node or node.spec.schedulable):
+                reasons["are cordoned"] += 1
+            elif spec.node_filter is not None and not task.fit.screen[node]:
+                reasons[spec.node_filter.rejects(node.spec) or ""] += 1
+            elif short := shape.lacks(free):
+                too_small = shape.lacks(node.limit)
+                kind = (too_small or short, bool(too_small))
+                counts[kind] += 1
+                lacking.setdefault(kind, set()).add(node.limit if too_small else free)
+            elif judge is not None:
+                reasons[judge.rejects(node.spec) or "are taken by its other members"] += 1
+        for (short, is_too_small), vectors in lacking.items():
+            rooms = [lanes.unpack(vector) for vector in vectors]
+            most = format_resources(
+                {name: max(0, *(room.get(name, 0) for room in rooms)) for name in lanes.names(short)}
+            )
+            names = " and ".join(lanes.names(short))
+            reason = f"have too little {names} in all" if is_too_small else f"have too little free {names}"
+            reasons[f"{reason} (at most {most})"] += counts[short, is_too_small]
+        whole = _plural(len(nodes), "node")
+        return "; ".join(
+            f"{number} of {whole} {_agree(reason, number)}" for reason, number in reasons.most_common()
+        )
+
+    def _reserved(self, room: str, claim: Claim) -> _Verdict:
+        message = f"{room} is held for a job ahead of it in queue {claim.line.queue.path}"
+        if claim.until is not None and claim.until > self._books.now:
+            left = format_duration(claim.until - self._books.now)
+            message += f"; with a time limit under {left} it could start now"
+        return (Cause.RESERVED, message, False)
+
+    def _outside_backlog(self, app: App, position: int) -> Iterator[Wait]:
+        gang = app.gang
+        members = set(gang.members) if gang is not None else ()
+        groups: dict[tuple[Cause, str], list[Task]] = {}
+        gang_verdict = None
+        promised: dict[Promise, tuple[Cause, str]] = {}
+        for task in app.tasks:
+            if task.interval is not None or task.batch is not None or task in members:
+                continue
+            if (promise := self._promises.by_member.get(task)) is not None:
+                verdict = promised.get(promise) or promised.setdefault(promise, self._preempting(promise))
+            elif task.node is not None:
+                verdict = (Cause.TURN, "it has a node, and is being started")
+            elif task.spec.held_back:
+                verdict = (Cause.HELD_BACK, task.spec.held_back)
+            else:
+                verdict = gang_verdict = gang_verdict or (Cause.GANG_MEMBERS, _gang_delay(app))
+            groups.setdefault(verdict, []).append(task)
+        for (cause, message), tasks in groups.items():
+            yield Wait(app.record.spec.id, [task.spec for task in tasks], cause, message, position)
+
+    def _preempting(self, promise: Promise) -> tuple[Cause, str]:
+        leaving = sum(bool(victim.leaving) for victim in promise.victims) or len(self._promises.leaving)
+        return (Cause.PREEMPTING, f"waiting for {_plural(leaving, 'preempted task')} to exit")
+
+
+def _subject(task: Task) -> str:
+    return "it" if task.members[0] is task else "its gang"
+
+
+def _agree(reason: str, number: int) -> str:
+    verb, _, rest = reason.partition(" ")
+    return f"{ {'have': 'has', 'are': 'is', 'do': 'does'}.get(verb, verb) } {rest}" if number == 1 else reason
+
+
+def _gang_delay(app: App) -> str:
+    gang = app.gang
+    assert gang is not None
+    if gang.state is GangState.BROKEN:
+        return "its gang was preempted, and forms again once all its members have exited"
+    if gang.state is GangState.FORMING and gang.ticket is None:
+        for group in gang.groups.values():
+            ready, wanted = len(ready_members(gang, group)), empty_seats(gang, group)
+            if ready < wanted:
+                return (
+                    f"its gang needs {_plural(wanted, 'member')} in group {group.name}, and {ready} can start"
+                )
+    return "it starts after the first members of its gang"
