@@ -17,7 +17,8 @@ DEPLOYMENT = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\n"
 
 
 def manifest(text=OURS, name="yunikorn-configs", key="queues.yaml"):
-    return f"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n  {key}: |\n{indent(text, '    ')}"
+    head = f"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n"
+    return f"{head}data:\n  {key}: |\n{indent(text, '    ')}"
 
 
 def values(text=OURS):

@@ -1,11 +1,13 @@
 """`fairfill check`."""
 
-import sys
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from fairfill.model.queues import PartitionConfig
+    from fairfill.model.specs import AppSpec
 
 
 def _print_schema(wanted: bool) -> None:
@@ -40,33 +42,43 @@ def check(
       fairfill check queues.yaml
       fairfill check values.yaml --user ann --group dev --namespace etl
     """
-    from fairfill.config.loading import parse_config
+    from fairfill.config.agent import is_agent_config, parse_agent_config
+    from fairfill.config.loading import holds_queues, parse_config
     from fairfill.config.outline import outline
-    from fairfill.config.problems import read_file
-    from fairfill.core.scheduler import Scheduler
+    from fairfill.config.problems import Findings, Problem, Source, printable, read_file
+    from fairfill.config.yaml_tree import read_documents
     from fairfill.model.specs import AppSpec
 
-    name, data = str(file), read_file(Path("/dev/stdin") if str(file) == "-" else file)
-    loaded = parse_config(data, name)
-    lines = list(outline(loaded.partition))
-    if any(option is not None for option in (user, group, namespace, queue, parent_queue)):
-        groups = tuple(name.strip() for names in group or () for name in names.split(","))
-        tags = {"namespace": namespace or "", "namespace.parentqueue": parent_queue or ""}
-        app = AppSpec("", user or "nobody", 0, groups, queue or "", namespace or "", tags)
-        routing = Scheduler(loaded.partition).route(app)
-        verdict = f"lands in {routing.queue}" if routing.queue else "is rejected"
-        lines += [
-            "",
-            f"An application of user {app.user} {verdict}:",
-            *(f"  {each}" for each in routing.trail),
-        ]
-    _report(lines, list(map(str, loaded.warnings)), strict)
-
-
-def _report(lines: Iterable[str], warnings: list[str], strict: bool) -> None:
-    from fairfill.config.problems import printable
+    name, data = (
+        ("stdin", read_file(Path("/dev/stdin"))) if str(file) == "-" else (str(file), read_file(file))
+    )
+    documents = read_documents(data, Source(name), Findings())
+    lines: list[str] = []
+    warnings: list[Problem] = []
+    # One file of Helm values can hold both kinds.
+    if for_agent := is_agent_config(documents):
+        config = parse_agent_config(data, name)
+        lines.append(f"{name}: a valid agent config (nodesConfig entries: {len(config.by_node)})")
+        warnings += config.warnings
+    if holds_queues(documents) or not for_agent:
+        loaded = parse_config(data, name)
+        lines += outline(loaded.partition)
+        warnings += loaded.warnings
+        if any(option is not None for option in (user, group, namespace, queue, parent_queue)):
+            groups = tuple(each.strip() for names in group or () for each in names.split(","))
+            tags = {"namespace": namespace or "", "namespace.parentqueue": parent_queue or ""}
+            app = AppSpec("", user or "nobody", 0, groups, queue or "", namespace or "", tags)
+            lines += _routing(loaded.partition, app)
 
     print(*map(printable, lines), sep="\n", flush=True)
     for warning in warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
+        typer.echo(f"warning: {warning}", err=True)
     raise typer.Exit(1 if strict and warnings else 0)
+
+
+def _routing(config: "PartitionConfig", app: "AppSpec") -> list[str]:
+    from fairfill.core.scheduler import Scheduler
+
+    routing = Scheduler(config).route(app)
+    verdict = f"lands in {routing.queue}" if routing.queue else "is rejected"
+    return ["", f"An application of user {app.user} {verdict}:", *(f"  {line}" for line in routing.trail)]

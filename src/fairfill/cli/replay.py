@@ -91,7 +91,9 @@ def _scenarios(queue_files: list[Path], node_files: list[Path], policies: list[P
     files = [*configs, *node_lists]
     distinct = len({path.name for path in files}) == len(files)
     scenarios = []
-    for queues, nodes, policy in product([*configs] or [None], [*node_lists] or [None], policies or [None]):
+    for queues, nodes, policy in product(
+        tuple(configs) or (None,), tuple(node_lists) or (None,), tuple(policies) or (None,)
+    ):
         parts = [path.name if distinct else str(path) for path in (queues, nodes) if path]
         scenarios.append(
             Scenario(

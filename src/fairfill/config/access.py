@@ -2,7 +2,7 @@
 
 import re
 
-import re2
+import re2  # type: ignore[import-untyped]
 
 from fairfill.config.document import Filter
 from fairfill.config.problems import Place, quoted

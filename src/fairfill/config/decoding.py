@@ -59,7 +59,8 @@ def _decode(node: Node, kind: inspect.Type, at: Place) -> Any:
 
 
 def _mismatch(node: Node, kind: inspect.Type, at: Place) -> None:
-    found = {list: "a list", dict: "a block of keys"}.get(type(node.value), quoted(node.text))
+    shapes: dict[object, str] = {list: "a list", dict: "a block of keys"}
+    found = shapes.get(type(node.value), quoted(node.text))
     match kind:
         case inspect.ListType():
             wanted, fix = "a list", "start each item on its own line with '- '"

@@ -50,7 +50,8 @@ class LiveConfig:
         """Follow the file until cancelled. Polling also sees a swapped link, as in a mounted ConfigMap."""
         if path.exists() and not path.is_file():
             return  # A pipe can be read only once.
-        seen = offered = None
+        seen: object = None
+        offered: object = None
         looks = 0
         while True:
             await asyncio.sleep(interval)

@@ -12,14 +12,13 @@ from fairfill.config.builtin import KUBERNETES
 from fairfill.config.decoding import decode
 from fairfill.config.partitions import read_partitions
 from fairfill.config.problems import ConfigError, Findings, Place, Problem, Source, in_file_order, read_file
-from fairfill.config.settings import CONFIGMAP_NAMES, Setting, configmap_settings, split_settings
+from fairfill.config.settings import Setting, configmap_settings, split_settings
 from fairfill.config.wrappers import configmaps, mappings_with
 from fairfill.config.yaml_tree import Node, read_documents
 from fairfill.model.queues import PartitionConfig
 
-__all__ = ["CONFIGMAP_NAMES", "LoadedConfig", "config_from_configmaps", "load_config", "parse_config"]
-
 BUILT_IN = "built-in"
+CONFIGMAP_NAMES = ("yunikorn-defaults", "yunikorn-configs")  # The later one wins, key by key.
 _CHECKSUM_ENTRY = re.compile(rb"checksum: [^\n]{0,64}")
 
 
@@ -64,6 +63,12 @@ def config_from_configmaps(maps: Iterable[Mapping[str, Any]]) -> LoadedConfig:
         }
         layers.append(configmap_settings(Node(sections, 0), Source(name), findings))
     return _from_settings(layers, "", findings, KUBERNETES)
+
+
+def holds_queues(documents: list[Node]) -> bool:
+    keys = ("partitions", "queues.yaml", "queues.yaml.gz")
+    named = (each.get("metadata").get("name").text in CONFIGMAP_NAMES for each in configmaps(documents))
+    return any(named) or any(each.get(key).value for each in mappings_with(documents, *keys) for key in keys)
 
 
 def _is_queue_file(document: Node) -> bool:

@@ -73,7 +73,7 @@ def _who(users: str, groups: str) -> str:
 
 
 def _limit(limit: Limit) -> str:
-    allowed = filter(None, (_amounts(limit.max), limit.max_apps and f"{limit.max_apps} applications"))
+    allowed = filter(None, (_amounts(limit.max), f"{limit.max_apps} applications" if limit.max_apps else ""))
     return f"limit for {_who(', '.join(limit.users), ', '.join(limit.groups))}: {', '.join(allowed)}"
 
 

@@ -63,7 +63,7 @@ class Findings:
 class Place:
     """A spot in a file that can be blamed. `place / key` is the entry below, or where it is missing."""
 
-    __slots__ = ("_below", "failed", "findings", "file", "key", "line")
+    __slots__ = ("_below", "failed", "file", "findings", "key", "line")
 
     def __init__(self, findings: Findings, file: str, line: int = 0, key: str = "") -> None:
         self.findings, self.file, self.line, self.key = findings, file, line, key

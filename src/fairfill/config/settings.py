@@ -12,8 +12,6 @@ from fairfill.config.problems import MAX_BYTES, Findings, Place, Source, quoted
 from fairfill.config.wrappers import embedded
 from fairfill.config.yaml_tree import Node
 
-CONFIGMAP_NAMES = ("yunikorn-defaults", "yunikorn-configs")  # The later one wins, key by key.
-
 _DURATION = (r"[+-]?(0|([0-9.]+(ns|us|µs|ms|s|m|h))+)", "a duration such as 30s")
 _INTEGER = (r"[+-]?[0-9]{1,19}", "a whole number")
 _BOOLEAN = (r"[01tTfF]|true|True|TRUE|false|False|FALSE", "true or false")
@@ -32,14 +30,18 @@ _FORMS = {
 }
 _FREE_FORM = {
     "service": "clusterId policyGroup placeholderImage nodeInstanceTypeNodeLabelKey",
-    "event": "trackingEnabled requestCapacity ringBufferCapacity maxStreams maxStreamsPerHost RESTResponseSize",
+    "event": (
+        "trackingEnabled requestCapacity ringBufferCapacity maxStreams maxStreamsPerHost RESTResponseSize"
+    ),
     "health": "checkInterval",
     "log": "level",
     "admissionController.webHook": "amServiceName schedulerServiceAddress",
     "admissionController.filtering": (
         "processNamespaces bypassNamespaces labelNamespaces noLabelNamespaces generateUniqueAppId"
     ),
-    "admissionController.accessControl": "bypassAuth trustControllers systemUsers externalUsers externalGroups",
+    "admissionController.accessControl": (
+        "bypassAuth trustControllers systemUsers externalUsers externalGroups"
+    ),
 }
 _KNOWN = {*_FORMS, *(f"{group}.{name}" for group, names in _FREE_FORM.items() for name in names.split())}
 _LOG_LEVEL = re.compile(r"log\..+\.level")

@@ -59,7 +59,7 @@ def _job(record: AppRecord, intervals: list[Interval], app_id: str) -> Job:
 
 
 def _last_attempt(intervals: list[Interval]) -> Work:
-    """Earlier attempts were the old policy's doing. A resized task is replayed at the size it held longest."""
+    """Earlier attempts were the old policy's doing. A resized task keeps the size it held longest."""
     attempt = [intervals[-1]]
     for earlier in reversed(intervals[:-1]):
         if earlier.outcome is not Outcome.RESIZED:

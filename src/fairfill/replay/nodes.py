@@ -88,13 +88,13 @@ def _from_kubectl(data: bytes, at: Place) -> Iterator[tuple[NodeSpec, Place]]:
 def _with_quantities_as_text(item: object) -> object:
     """The parts of a node that matter here. People who write nodes by hand leave numbers unquoted."""
     match item:
-        case {"metadata": {"name": name}, "status": dict(status)}:
+        case {"metadata": {"name": name}, "status": dict(status), **rest}:
             sizes = {
                 key: {resource: str(amount) for resource, amount in status[key].items()}
                 for key in ("allocatable", "capacity")
                 if isinstance(status.get(key), dict)
             }
-            return {"metadata": {"name": str(name)}, "spec": item.get("spec") or {}, "status": sizes}
+            return {"metadata": {"name": str(name)}, "spec": rest.get("spec") or {}, "status": sizes}
     raise ValueError("it lacks metadata.name or status")
 
 

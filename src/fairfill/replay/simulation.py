@@ -29,7 +29,7 @@ class Simulation:
         self._now = jobs[0].app.submitted if jobs else 0
         self._events: list[Event] = [NodeChanged(node) for node in nodes]
         self._known: dict[str, tuple[Job, Work]] = {}  # Tasks that are waiting or running.
-        # Ends and late arrivals, as (time, ticket, job, work). A running task's ticket says which end is real.
+        # Ends and late arrivals, by time and ticket. An end is void once its task has another ticket.
         self._agenda: list[tuple[int, int, Job, Work]] = []
         self._tickets = count()
         self._running: dict[str, int] = {}

@@ -29,14 +29,15 @@ def read_swf(file: io.BufferedReader, name: str) -> Workload:
     skipped = submitted = 0
     for number, line in _lines(file, name):
         if line.startswith(";"):
-            if (entry := _HEADER.match(line)) and not jobs:
-                header[entry[1].lower()] = int(entry[2].replace(",", ""))
+            if entry := _HEADER.match(line):
+                header.setdefault(entry[1].lower(), int(entry[2].replace(",", "")))
             continue
         try:
             fields = _numbers(line.partition(";")[0].split())
+            epoch = header.setdefault("unixstarttime", 0)  # A later line must not shift only some jobs.
             # The format keeps jobs in order of submission, so an unknown time is that of the job before.
             if fields[1] >= 0:
-                submitted = _time(header.get("unixstarttime", 0) + fields[1], "field 2, the submit time")
+                submitted = _time(epoch + fields[1], "field 2, the submit time")
             if fields[3] <= 0 or fields[4] <= 0:
                 skipped += 1
                 continue
