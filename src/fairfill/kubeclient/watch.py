@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -144,7 +145,7 @@ class Watch(Generic[T]):
         self.synced.set()
 
     async def _follow(self) -> None:
-        caught_up, notices = self._caught_up, 0
+        caught_up, notices, opened = self._caught_up, 0, time.monotonic()
         seconds = 1 if caught_up else random.randint(max(1, self._renew_seconds // 2), self._renew_seconds)
         params = {
             **self._selectors,
@@ -167,7 +168,7 @@ class Watch(Generic[T]):
             self._caught_up = None
             caught_up.set()
         # A server that is shutting down ends each new watch at once.
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(opened + 0.2 - time.monotonic())
 
     def _handle(self, line: bytes) -> None:
         try:
