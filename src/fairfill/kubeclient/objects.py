@@ -110,12 +110,17 @@ class ContainerStatus(Part):
     resources: Requirements | None = None
 
 
+class PodIp(Part):
+    ip: str = ""
+
+
 class PodStatus(Part):
     phase: str = ""
     reason: str = ""
     message: str = ""
     qos_class: str = ""
     resize: str = ""
+    pod_ips: tuple[PodIp, ...] = field(default=(), name="podIPs")
     start_time: datetime | None = None
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
