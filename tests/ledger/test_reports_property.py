@@ -189,7 +189,7 @@ def test_adjacent_windows_add_up_to_the_whole_even_after_pruning(ledger):
         cpu_times[run] for run in cpu_times.keys() & lasted
     )
 
-    assert ledger.prune(NOW, limit=1000) > 100
+    assert ledger.prune(NOW) > 100
     for _ in range(10):
         cuts = sorted({0, NOW, *(moment(rng) for _ in range(4))})
         parts = [ledger.report(UsageQuery(window, prices=PRICES), NOW).total for window in pairwise(cuts)]

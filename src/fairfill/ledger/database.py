@@ -132,7 +132,7 @@ class Database:
                     connection.exec_driver_sql(_END_OTHER_WRITERS)
 
     def outside_transaction(self, statement: str, *parameters: object) -> None:
-        with self.explained(), self.engine.connect() as connection:
+        with self.engine.connect() as connection:
             connection.connection.cursor().execute(statement, parameters)
 
     @contextmanager

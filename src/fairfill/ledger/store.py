@@ -17,6 +17,8 @@ from fairfill.model.records import AppRecord, AppState, Interval, Journal, Measu
 from fairfill.model.search import EVERYTHING, AppFilter, Position, Sort
 from fairfill.model.usage import Report, UsageQuery
 
+PRUNED_AT_ONCE = 5000
+
 
 class FencedError(LedgerError):
     """Another server has taken over, so this one may never write again."""
@@ -78,10 +80,10 @@ class Ledger:
         with self._writing() as connection:
             rollups.roll_up(connection)
 
-    def prune(self, before: int, limit: int) -> int:
+    def prune(self, before: int) -> int:
         """Drop the details of some tasks that ended before then, and say how many. No total changes."""
         name = details.c["run", "number"]
-        oldest = select(*name).where(details.c.ended < before).limit(limit)
+        oldest = select(*name).where(details.c.ended < before).limit(PRUNED_AT_ONCE)
         with self.database.writing() as connection:
             return connection.execute(details.delete().where(tuple_(*name).in_(oldest))).rowcount
 

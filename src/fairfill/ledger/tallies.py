@@ -25,7 +25,7 @@ FINENESS = 10**18
 NO_INSTANCE_TYPE = "\n"  # For waits, which belong to no node.
 
 
-class Tally(Struct, array_like=True, omit_defaults=True):
+class Tally(Struct, array_like=True, omit_defaults=True, gc=False):
     """The sums over the moments in some span of time."""
 
     offsets: dict[str, int] = {}

@@ -4,6 +4,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from fairfill.model.durations import HOUR
 from fairfill.model.records import UsageKind
@@ -21,13 +22,18 @@ class Factors(Struct, frozen=True, forbid_unknown_fields=True):
     held: Decimal = Decimal(1)
 
 
-class Prices(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
+class Prices(Struct, forbid_unknown_fields=True, rename="camel"):
     """By the hour, for a core, a GiB or one of anything else. A resource with no price is free."""
 
     per_hour: dict[str, Decimal] = {}
     instance_types: dict[str, dict[str, Decimal]] = {}
     factors: Factors = Factors()
     currency: str = ""
+
+    def __post_init__(self) -> None:
+        tables = (self.per_hour, *self.instance_types.values(), asdict(self.factors))
+        if not all(is_price(number) for table in tables for number in table.values()):
+            raise ValueError("prices and factors must be from 0 to 10^12, with at most 30 decimal places")
 
     def of(self, instance_type: str, kind: str, resource: str) -> Fraction:
         """The price of one resource-nanosecond."""
@@ -38,6 +44,10 @@ class Prices(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
         if kind != UsageKind.USED:
             price *= Fraction(getattr(self.factors, kind))
         return price / (billing_unit(own) * HOUR)
+
+
+def is_price(number: Decimal) -> bool:
+    return number.is_finite() and 0 <= number <= 10**12 and abs(int(number.as_tuple().exponent)) <= 30
 
 
 def billing_unit(resource: str) -> int:

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import Self
 
 from fairfill.ledger.database import LedgerError
-from fairfill.ledger.store import FencedError, Ledger
+from fairfill.ledger.store import PRUNED_AT_ONCE, FencedError, Ledger
 from fairfill.ledger.writing import Batch
 from fairfill.model.durations import SECOND
 from fairfill.model.records import Journal, Measurement
@@ -24,7 +24,6 @@ _PATIENCE = 20.0
 _UPKEEP_EVERY = 60.0
 # Until changes are rolled up, every report reads them one by one.
 _ROLL_UP_AFTER = 5000
-_PRUNE_AT_ONCE = 5000
 
 
 class LedgerRecorder:
@@ -152,7 +151,8 @@ class LedgerRecorder:
     def _keep_up(self) -> None:
         self._rolled, self._upkeep_due = self._stored, time.monotonic() + _UPKEEP_EVERY
         self._ledger.roll_up()
-        if self._retention is None:
-            return
-        if self._ledger.prune(self._stored_at - self._retention, _PRUNE_AT_ONCE) == _PRUNE_AT_ONCE:
+        if (
+            self._retention is not None
+            and self._ledger.prune(self._stored_at - self._retention) == PRUNED_AT_ONCE
+        ):
             self._upkeep_due = time.monotonic() + _RETRY_PAUSE  # There may be more.

@@ -1,0 +1,53 @@
+"""Usage reports. Amounts are resource-seconds in the units of `resourceHistory`, as exact decimal strings."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from fairfill.client.wire import Wire
+
+Amounts = Mapping[str, Decimal]
+
+
+class Use(Wire, kw_only=True):
+    """`requested`, `borrowed`, `preempted` and `held` do not overlap."""
+
+    requested: Amounts = {}
+    borrowed: Amounts = {}
+    preempted: Amounts = {}
+    held: Amounts = {}
+    measured: Amounts = {}
+    covered: Amounts = {}  # What the tasks that were measured had asked for.
+    cost: Decimal | None = None
+    applications: int = 0  # Those whose first task started.
+    total_wait: int = 0
+    longest_wait: int = 0
+    estimated_ends: int = 0
+
+
+class UsageRow(Use):
+    start: str
+    end: str
+    key: dict[str, str]
+    subtotal: bool = False  # It sums the rows of a queue's subtree.
+
+
+class WastefulApp(Wire):
+    application: str
+    run: str
+    user: str
+    queue: str
+    covered: Amounts
+    measured: Amounts
+    idle_cost: Decimal | None = None
+
+
+class UsageReport(Wire):
+    start: str  # RFC 3339, in the time zone that was asked for.
+    end: str
+    time_zone: str
+    by: list[str]
+    rows: list[UsageRow]
+    total: Use
+    step: str | None = None
+    currency: str = ""
+    waste: list[WastefulApp] | None = None

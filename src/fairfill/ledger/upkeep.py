@@ -1,0 +1,107 @@
+"""Checks, backs up, restores and moves whole ledgers."""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import select
+
+from fairfill.ledger.database import FILE_NAME, DamagedError, Database, LedgerError, explained, locked, upsert
+from fairfill.ledger.schema import applications, head, metadata
+
+
+def check(database: Database) -> None:
+    """Read every page of a file. PostgreSQL looks after its own."""
+    if database.path:
+        with database.reading() as connection:
+            verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+        if verdict != "ok":
+            raise DamagedError(database.name, verdict.splitlines()[-1])
+
+
+def back_up(source: Database, path: Path) -> None:
+    """Write one moment of the ledger to a new SQLite file, while a server goes on writing."""
+    if path.exists():
+        raise LedgerError(f"{path} exists already; name a new file for the backup")
+    with _draft_of(source, path.parent) as draft:
+        _put_in_place(draft, path)
+
+
+def restore_file(backup: Database, state: Path) -> Path | None:
+    """Returns where the ledger that was there has been set aside."""
+    path = state / FILE_NAME
+    with explained(path):
+        state.mkdir(0o700, parents=True, exist_ok=True)
+        with locked(path, fcntl.LOCK_EX), _draft_of(backup, state) as draft:
+            aside = state / f"replaced-{time.time_ns()}.sqlite"
+            # An old log would be applied to the new file, and ruin it.
+            for suffix in ("-wal", "-shm", "-journal", ""):
+                if (old := Path(f"{path}{suffix}")).exists():
+                    old.rename(f"{aside}{suffix}")
+            _put_in_place(draft, path)
+            return aside if aside.exists() else None
+
+
+def move(source: Database, target: Database) -> None:
+    """Copy a ledger that no server is writing to into an empty one."""
+    with ExitStack() as held:
+        if source.path:
+            held.enter_context(explained(source.path))
+            held.enter_context(locked(source.path, fcntl.LOCK_EX))
+        copy(source, target)
+
+
+def copy(source: Database, target: Database) -> None:
+    """All of it arrives or none."""
+    check(source)
+    with target.writing() as writer:
+        # Raising the epoch stops a server that has started on the empty ledger.
+        epoch = writer.execute(
+            head.update().values(epoch=head.c.epoch + 1).returning(head.c.epoch)
+        ).scalar_one()
+        if writer.execute(select(applications.c.run).limit(1)).first():
+            raise LedgerError(f"the ledger at {target.name} is not empty; make a new database for the copy")
+        writer.execute(head.delete())
+        for table_name, part in _contents(source):
+            upsert(writer, metadata.tables[table_name], part, "false")
+        writer.execute(head.update().values(epoch=head.c.epoch + epoch))
+
+
+def _contents(source: Database) -> Iterator[tuple[str, list[tuple[object, ...]]]]:
+    with source.reading() as reader:
+        for table in metadata.sorted_tables:
+            for part in reader.execute(select(table), execution_options={"yield_per": 4096}).partitions():
+                yield table.name, list(map(tuple, part))
+
+
+@contextmanager
+def _draft_of(source: Database, folder: Path) -> Iterator[Path]:
+    """A checked copy that is removed unless it is renamed, so that half a backup never looks like one."""
+    with explained(folder), tempfile.TemporaryDirectory(prefix=".ledger-", dir=folder) as private:
+        draft = Path(private, FILE_NAME)
+        draft.touch(0o600)
+        if source.path:
+            check(source)
+            source.outside_transaction("VACUUM INTO ?", str(draft.absolute()))
+        else:
+            with closing(Database.in_file(draft, create=True)) as duplicate:
+                copy(source, duplicate)
+        yield draft
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    _sync(draft)
+    draft.rename(path)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
