@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from fairfill.cli import cancel, check, logs, replay, submit, webhook
+from fairfill.cli import (
+    agent,
+    application,
+    apps,
+    cancel,
+    capacity,
+    check,
+    connect,
+    doctor,
+    logs,
+    replay,
+    submit,
+    webhook,
+)
 from fairfill.model.errors import UserError
 
 app = typer.Typer(
@@ -15,9 +28,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings=submit.CONTEXT_SETTINGS)(submit.submit)
+app.command()(apps.apps)
+app.command()(application.app)
+app.command()(application.why)
+app.command()(capacity.queues)
+app.command()(capacity.nodes)
 app.command()(logs.logs)
 app.command()(cancel.cancel)
+app.command()(connect.token)
 app.command()(check.check)
+app.command()(agent.agent)
+app.command()(doctor.doctor)
 app.command()(replay.replay)
 app.command()(webhook.webhook)
 app.command(hidden=True)(webhook.reset_agents)

@@ -5,6 +5,8 @@ from msgspec import Struct
 PARTITION = "default"
 # What YuniKorn reports as the priority of something that has no waiting task.
 NO_PRIORITY = -(2**31)
+# On a list that lacks finished applications because the ledger is away. Its value says why.
+INCOMPLETE_HEADER = "Fairfill-Incomplete"
 
 
 class Wire(Struct, rename="camel", omit_defaults=True, gc=False):

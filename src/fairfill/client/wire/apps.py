@@ -73,12 +73,12 @@ class ResourceHistory(Wire):
 
 class Application(Wire, kw_only=True):
     application_id: str = field(name="applicationID")
-    run: int  # Tells apart the runs of a reused id.
+    run: str  # Tells apart the runs of a reused id. It is digits, but too many for a JavaScript number.
     partition: str
     queue_name: str
     application_state: AppState
     user: str
-    groups: Sequence[str] = ()
+    groups: list[str] = []
     namespace: str = ""
     labels: Mapping[str, str] = {}
     submission_time: int

@@ -1,6 +1,6 @@
 """Partitions, queues, nodes, and who uses them now."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from msgspec import field
 
@@ -169,4 +169,4 @@ class UserUsage(Wire):
 class GroupUsage(Wire):
     group_name: str
     queues: UsageTree
-    applications: Sequence[str] = ()
+    applications: list[str] = []

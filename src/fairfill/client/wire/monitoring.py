@@ -96,3 +96,4 @@ class EventBatch(Struct):
     lowest_id: int = field(name="LowestID")
     highest_id: int = field(name="HighestID")
     event_records: list[EventRecord] | None = field(name="EventRecords")
+    next_id: int = field(name="NextID")

@@ -1,0 +1,103 @@
+"""Who may ask what: the Host check, bearer tokens, and the token file of a server on one machine."""
+
+import hmac
+import ipaddress
+import os
+import secrets
+import socket
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterable
+from pathlib import Path
+
+from litestar.exceptions import HTTPException
+
+from fairfill.model.access import ANY_NODE, Access, AccessUnavailable, Caller
+from fairfill.model.errors import UserError
+
+ANYONE = Caller("", sees_all=True)
+MIN_TOKEN_LENGTH = 32
+MAX_TOKEN_LENGTH = 16_384
+
+
+class TokenFile:
+    """One secret, which sees everything and signs a narrower token for each user. Delete it to revoke all."""
+
+    needs_tls = False
+
+    def __init__(self, path: Path) -> None:
+        try:
+            with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                if file.tell() == 0:
+                    file.write(secrets.token_urlsafe(32) + "\n")
+            self.token = path.read_text(errors="replace").strip()
+            exposed = path.stat().st_mode & 0o007
+        except OSError as error:
+            raise UserError(f"{path}: cannot keep the API token here: {error.strerror}") from None
+        if exposed or len(self.token) < MIN_TOKEN_LENGTH or not self.token.isascii():
+            flaw = "other users can read it" if exposed else f"it needs {MIN_TOKEN_LENGTH} ASCII characters"
+            raise UserError(f"{path}: this API token is unsafe, because {flaw}; delete it to get a new one")
+
+    def token_for(self, user: str) -> str:
+        name = urlsafe_b64encode(user.encode()).decode().rstrip("=")
+        return f"{name}.{self._signature(name)}"
+
+    async def identify(self, token: str) -> Caller | None:
+        if hmac.compare_digest(token.encode(), self.token.encode()):
+            return Caller("", sees_all=True, reports_for=ANY_NODE)
+        name, _, signature = token.partition(".")
+        if hmac.compare_digest(signature.encode(), self._signature(name).encode()):
+            return Caller(urlsafe_b64decode(name + "==").decode())
+        return None
+
+    def _signature(self, name: str) -> str:
+        return hmac.digest(self.token.encode(), name.encode(), "sha256").hex()
+
+
+class Gate:
+    def __init__(self, access: Access, open_reading: bool, allowed_hosts: Iterable[str] = ()) -> None:
+        self._access = access
+        self._open_reading = open_reading
+        self._hosts = {_host_name(host) for host in ("localhost", socket.gethostname(), *allowed_hosts)}
+
+    def knows_host(self, header: str) -> bool:
+        """A page on another site can point its own name at this server, but cannot send a bare address."""
+        name = _host_name(header)
+        return name in self._hosts or "*" in self._hosts or _address(name) is not None
+
+    async def admit(self, authorization: str, confidential: bool, writes: bool) -> Caller:
+        if self._open_reading and not writes:
+            return ANYONE
+        scheme, _, token = authorization.strip().partition(" ")
+        token = token.strip()
+        if scheme.lower() != "bearer" or not token:
+            raise _unauthorized("A token is needed: send the header `Authorization: Bearer TOKEN`")
+        if self._access.needs_tls and not confidential:
+            raise _unauthorized("Tokens are taken only over TLS: start the server with --tls-cert")
+        try:
+            caller = await self._access.identify(token) if len(token) <= MAX_TOKEN_LENGTH else None
+        except AccessUnavailable:
+            raise HTTPException("The token cannot be checked just now; try again", status_code=503) from None
+        if caller is None:
+            raise _unauthorized("The token is not valid, or has expired")
+        return caller
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address is not None and (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _host_name(header: str) -> str:
+    name = header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
+    return name.lower().removesuffix(".")
+
+
+def _unauthorized(message: str) -> HTTPException:
+    return HTTPException(message, status_code=401, headers={"WWW-Authenticate": "Bearer"})

@@ -1,0 +1,12 @@
+"""Every route of the API."""
+
+from litestar.handlers import HTTPRouteHandler
+
+from fairfill.api.routes import applications, cluster, config, debug, events, monitoring
+
+ROUTES = [
+    handler
+    for module in (applications, cluster, config, events, monitoring, debug)
+    for handler in vars(module).values()
+    if isinstance(handler, HTTPRouteHandler)
+]

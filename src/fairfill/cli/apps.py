@@ -1,0 +1,118 @@
+"""`fairfill apps`: live and finished applications."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fairfill.cli.connect import Ca, Json, Server, Token, connect
+from fairfill.cli.output import local_time, note, print_json, print_table
+from fairfill.cli.submit import StateOption
+
+if TYPE_CHECKING:
+    from fairfill.client.wire.apps import Application
+
+FINISHED_IN_A_TABLE = 20
+
+Text = str | None
+
+
+def apps(
+    status: Annotated[
+        list[str] | None, typer.Option(metavar="STATE", help="Such as running, or completed,failed.")
+    ] = None,
+    user: Annotated[Text, typer.Option(metavar="NAME", help="Only this user's.")] = None,
+    queue: Annotated[Text, typer.Option(metavar="PATH", help="Only in this queue or below it.")] = None,
+    group: Annotated[Text, typer.Option(metavar="NAME", help="Only of this group's members.")] = None,
+    namespace: Annotated[Text, typer.Option(metavar="NAME", help="Only in this namespace.")] = None,
+    search: Annotated[Text, typer.Option(metavar="TEXT", help="Part of the id or name.")] = None,
+    since: Annotated[
+        Text, typer.Option(metavar="DATE", help="Not finished before this: 7d, 2027-01.")
+    ] = None,
+    until: Annotated[Text, typer.Option(metavar="DATE", help="Submitted before this.")] = None,
+    time_zone: Annotated[str, typer.Option(metavar="ZONE", help="Of --since and --until.")] = "UTC",
+    sort: Annotated[
+        Text, typer.Option(metavar="FIELD", help="[-]submissionTime, finishedTime, waitTime or elapsedTime.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=10_000, metavar="N", help="At most N.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every finished one, however many.")] = False,
+    as_json: Json = False,
+    server: Server = None,
+    token_file: Token = None,
+    ca: Ca = None,
+    state: StateOption = None,
+) -> None:
+    """List applications, newest first: every live one, and the latest finished ones.
+
+    Example: fairfill apps --status failed --user ann --since 7d
+    """
+    from itertools import islice
+
+    from msgspec import Raw
+
+    from fairfill.client.api import APPS
+    from fairfill.client.wire.apps import Application
+    from fairfill.model.records import AppState
+
+    if state and not state.exists() and set(str(state).title().split(",")) <= set(AppState):
+        status, state = [*(status or ()), str(state)], None  # `--state running` can only mean the filter.
+    client = connect(server, token_file, ca, state)
+    filters = {"user": user, "queue": queue, "group": group, "namespace": namespace, "search": search}
+    filters |= {"since": since, "until": until, "sort": sort}
+    found = client.pages(
+        APPS, applicationState=status, timeZone=time_zone, limit=limit, brief=not as_json, **filters
+    )
+    pages = list(found if everything and not limit else islice(found, 1))
+    more = pages[-1].next is not None
+    if as_json:
+        print_json([each for page in pages for each in client.decode(page.body, list[Raw])])
+    else:
+        listed = [each for page in pages for each in client.decode(page.body, list[Application])]
+        filtered = bool(status or any(filters.values()))
+        if not (filtered or limit or everything):
+            hidden = {app.run for app in [app for app in listed if app.finished_time][FINISHED_IN_A_TABLE:]}
+            listed, more = [app for app in listed if app.run not in hidden], more or bool(hidden)
+        if listed:
+            _print_apps(listed)
+        else:
+            note("No application matches." if filtered else "There are no applications yet.")
+    if more:
+        note("There are more; raise --limit." if limit else "There are more finished ones; add --all.")
+    for reason in {page.incomplete for page in pages if page.incomplete}:
+        note(f"Finished applications are missing: {reason}")
+
+
+def core_time(app: "Application") -> str:
+    """How long one core would take over all that it has been allocated."""
+    from fairfill.model.durations import MILLISECOND, format_duration
+    from fairfill.model.resources import BATCH_CPU, VCORE
+
+    history = app.resource_history
+    parts = (history.resource_usage, history.preempted_resource, history.placeholder_resource)
+    amounts = (sums.get(name, 0) for part in parts for sums in part.values() for name in (VCORE, BATCH_CPU))
+    return format_duration(sum(amounts) * MILLISECOND)
+
+
+def _print_apps(listed: "list[Application]") -> None:
+    from fairfill.model.durations import format_duration
+    from fairfill.model.resources import format_resources
+
+    headers = ["ID", "NAME", "STATE", "USER", "QUEUE", "SUBMITTED", "WAITED", "RAN", "CORE TIME", "USING"]
+    rows = [
+        [
+            app.application_id,
+            app.labels.get("name", ""),
+            app.application_state,
+            app.user,
+            app.queue_name,
+            local_time(app.submission_time),
+            format_duration(app.wait_time),
+            format_duration(app.elapsed_time) if app.start_time else "",
+            core_time(app) if app.max_used_resource else "",
+            format_resources(app.used_resource),
+        ]
+        for app in listed
+    ]
+    if not any(row[1] for row in rows):
+        for row in headers, *rows:
+            del row[1]
+    print_table(headers, rows)

@@ -1,0 +1,115 @@
+"""`fairfill queues` and `fairfill nodes`: who may use what, and where there is room."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from fairfill.cli.connect import Ca, Json, Server, Token, connect
+from fairfill.cli.output import note, print_json, print_table
+from fairfill.cli.submit import StateOption
+
+if TYPE_CHECKING:
+    from fairfill.client.wire.cluster import Node, Queue
+
+
+def queues(
+    as_json: Json = False,
+    server: Server = None,
+    token_file: Token = None,
+    ca: Ca = None,
+    state: StateOption = None,
+) -> None:
+    """Show the queue tree, with what each queue uses beside its guarantee and maximum.
+
+    Example: fairfill queues
+    """
+    root = connect(server, token_file, ca, state).queues()
+    if as_json:
+        print_json(root)
+    else:
+        headers = ("QUEUE", "RUNNING APPS", "WAITING TASKS", "USING", "WAITING FOR", "GUARANTEED", "MAXIMUM")
+        print_table(headers, _queue_rows(root))
+
+
+def nodes(
+    as_json: Json = False,
+    server: Server = None,
+    token_file: Token = None,
+    ca: Ca = None,
+    state: StateOption = None,
+) -> None:
+    """List the nodes, with what is requested of each and what is really used.
+
+    Example: fairfill nodes --server https://fairfill.example:9080 --token-file token
+    """
+    from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, GPU, MEMORY, VCORE
+
+    listed = connect(server, token_file, ca, state).nodes(brief=not as_json)
+    if as_json:
+        return print_json(listed)
+    if not listed:
+        return note("There are no nodes yet.")
+    columns = {
+        "CORES": VCORE,
+        "MEMORY": MEMORY,
+        "GPUS": GPU,
+        "LENT CORES": BATCH_CPU,
+        "LENT MEMORY": BATCH_MEMORY,
+    }
+    columns = {
+        title: name for title, name in columns.items() if any(node.capacity.get(name) for node in listed)
+    }
+    rows = [
+        (
+            node.node_id,
+            node.tasks,
+            *(_share(node, name) for name in columns.values()),
+            _use(node),
+            _status(node),
+        )
+        for node in listed
+    ]
+    return print_table(("NODE", "TASKS", *columns, "REALLY USED", "STATUS"), rows)
+
+
+def _queue_rows(queue: "Queue") -> Iterator[tuple[object, ...]]:
+    from fairfill.model.resources import format_resources
+
+    amounts: tuple[Mapping[str, int], ...] = (
+        queue.allocated_resource,
+        queue.pending_resource,
+        queue.guaranteed_resource,
+        queue.max_resource,
+    )
+    yield (
+        "  " * queue.path.count(".") + queue.path + (" (draining)" if queue.status == "Draining" else ""),
+        f"{queue.running_apps}/{queue.max_running_apps}" if queue.max_running_apps else queue.running_apps,
+        queue.waiting_tasks,
+        *map(format_resources, amounts),
+    )
+    for child in sorted(queue.children, key=lambda child: child.path):
+        yield from _queue_rows(child)
+
+
+def _share(node: "Node", name: str) -> str:
+    from fairfill.model.resources import format_amount
+
+    taken, capacity = node.allocated.get(name, 0) + node.occupied.get(name, 0), node.capacity.get(name, 0)
+    return f"{format_amount(name, taken)}/{format_amount(name, capacity)}" if taken or capacity else ""
+
+
+def _use(node: "Node") -> str:
+    from fairfill.model.resources import format_resources, total
+
+    if node.agent is None or node.agent.quiet:
+        return ""
+    return format_resources(total((node.agent.status.online, node.agent.status.offline)))
+
+
+def _status(node: "Node") -> str:
+    remarks = ["ready" if node.schedulable else "cordoned", "reserved" if node.is_reserved else ""]
+    if node.agent and node.agent.quiet:
+        remarks.append("its agent is quiet")
+    elif node.agent:
+        remarks += [f"{control.name} {control.state}" for control in node.agent.status.controls]
+        remarks.append(node.agent.status.paused and f"lends nothing: {node.agent.status.paused}")
+    return ", ".join(filter(None, remarks))

@@ -1,0 +1,76 @@
+"""The options that say which server to read, and how each command finds it."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fairfill.cli.submit import StateOption
+from fairfill.model.errors import UserError
+
+if TYPE_CHECKING:
+    from fairfill.client.api import Client
+
+Server = Annotated[
+    str | None,
+    typer.Option("--server", metavar="URL", help="A remote scheduler. Also read from FAIRFILL_SERVER."),
+]
+Token = Annotated[
+    Path | None,
+    typer.Option("--token-file", metavar="FILE", help="Holds a bearer token. Or set FAIRFILL_TOKEN to one."),
+]
+Ca = Annotated[
+    Path | None,
+    typer.Option(
+        "--ca", metavar="FILE", envvar="FAIRFILL_CA", help="The authority of the server's certificate."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the API's JSON, for programs.")]
+
+
+def connect(
+    server: str | None, token_file: Path | None, ca: Path | None, state: Path | None = None
+) -> "Client":
+    """The named server; else this machine's; else whatever listens at the default address."""
+    from fairfill.client.api import DEFAULT_URL, Client
+    from fairfill.client.jobs import find_api
+    from fairfill.client.state import NoServer
+
+    token = _read_token(token_file) if token_file else os.environ.get("FAIRFILL_TOKEN", "").strip()
+    if url := server or (None if state else os.environ.get("FAIRFILL_SERVER")):
+        return Client(url, token, ca)
+    try:
+        address = find_api(state)
+    except NoServer as error:
+        if state or os.environ.get("FAIRFILL_STATE"):
+            raise
+        return Client(DEFAULT_URL, token, ca, if_absent=f"{error}, or name one with --server")
+    return Client(address.url, token if token_file else address.token, pinned=address.certificate)
+
+
+def token(state: StateOption = None) -> None:
+    """Print your token for the server on this machine, to sign in to its pages or read it from elsewhere.
+
+    It is needed only if the server listens on more than loopback. Root's and the server's own user's token
+    sees everything, and anyone else's sees their own applications.
+
+    Example: fairfill token > ~/.fairfill-token
+    """
+    from fairfill.client.jobs import find_api
+
+    if not (found := find_api(state).token):
+        raise UserError("this server gives out no tokens")
+    print(found)
+
+
+def _read_token(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(20_000).strip()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    text = text.removeprefix("Bearer ")
+    if not (text.isascii() and text.isprintable() and len(text.split()) == 1):
+        raise UserError(f"{path}: must hold only the token, as one word of plain text")
+    return text
