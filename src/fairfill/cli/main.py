@@ -15,6 +15,7 @@ from fairfill.cli import (
     doctor,
     logs,
     replay,
+    serve,
     submit,
     webhook,
 )
@@ -27,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(serve.serve)
 app.command(context_settings=submit.CONTEXT_SETTINGS)(submit.submit)
 app.command()(apps.apps)
 app.command()(application.app)

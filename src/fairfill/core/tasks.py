@@ -35,6 +35,11 @@ class Tasks:
 
     def submit(self, event: Submitted) -> None:
         books = self._books
+        live = books.apps.get(event.app.id)
+        if live in self._apps.restored and live.gang is not None and event.app.gang is not None:
+            # The ledger cannot keep a group's node filter.
+            groups = live.gang.groups
+            groups.update({group.name: group for group in event.app.gang.groups if group.name in groups})
         new = []
         for spec in event.tasks:
             if (task := books.tasks.get(spec.id)) is None:
@@ -43,7 +48,7 @@ class Tasks:
                 self._update(task, spec)
         if not new:
             return
-        app = books.apps.get(event.app.id) or self._apps.admit(event.app, event.already_running)
+        app = live or self._apps.admit(event.app, event.already_running)
         if isinstance(app, str):
             books.decisions += (Refuse(spec, "ApplicationRejected", app) for spec in new)
             return

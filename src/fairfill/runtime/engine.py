@@ -54,6 +54,10 @@ class Engine:
         self._now = max(self._now, time.time_ns())
         return self._now
 
+    def continue_from(self, last_seen: int) -> None:
+        self.last_seen = last_seen
+        self._now = max(self._now, last_seen)
+
     def send(self, *events: Event) -> None:
         self._inbox += events
         self._wake.set()
