@@ -1,0 +1,194 @@
+import { download, get } from "./api.js";
+import { barChart, seriesTone } from "./charts.js";
+import { chosenFrom, menu, paged, tabs, textField } from "./controls.js";
+import { h } from "./dom.js";
+import {
+  count,
+  duration,
+  hours,
+  hoursName,
+  money,
+  number,
+  percent,
+  resourceName,
+  resourcesIn,
+  sentence,
+  share,
+  sum,
+} from "./format.js";
+import { card, empty, heading, meter, stat, table } from "./parts.js";
+import { PERIODS, stepsOf, windowOf } from "./periods.js";
+import { linkTo } from "./route.js";
+
+const GROUPINGS = ["queue", "user", "namespace"];
+const KINDS = ["requested", "borrowed", "preempted", "held"];
+const SERIES_SHOWN = 8;
+
+const question = (query) => ({ by: chosenFrom("by", GROUPINGS), ...windowOf(query) });
+const seconds = (use, kind, resource) => Number(use[kind]?.[resource] ?? 0);
+const heldHours = (resource) => (use) =>
+  hours(resource, sum(KINDS.map((kind) => seconds(use, kind, resource))));
+
+export const usage = {
+  isPersonal: true,
+  refreshMs: 15_000,
+
+  load: ({ query }) => get("usage", question(query)),
+
+  heading({ query }) {
+    const period = chosenFrom(
+      "period",
+      PERIODS.map(([value]) => value),
+    );
+    const asked = question(query);
+    const fileName = `usage-by-${asked.by}-${asked.since}.csv`;
+    const onclick = () =>
+      download("usage", { ...asked, format: "csv" }, fileName).catch((error) => alert(error.message));
+    return heading(
+      "Usage",
+      `Days begin at midnight in ${asked.tz}.`,
+      tabs(
+        "by",
+        "Group by",
+        GROUPINGS.map((by) => [by, `By ${by}`]),
+        asked.by,
+      ),
+      menu("period", "Period", PERIODS, period, { from: "", to: "" }),
+      period === "custom" && [textField("from", "From", "date"), textField("to", "To", "date")],
+      h("button", { onclick }, "Download CSV"),
+    );
+  },
+
+  view(report) {
+    const [by] = report.by;
+    const rows = report.rows.filter((row) => !row.subtotal);
+    if (!rows.length)
+      return h(
+        "section.card",
+        empty(
+          "Nothing ran in this period",
+          "Choose another period, or submit work: usage counts from the moment that a task starts.",
+        ),
+      );
+    const measures = measuresOf(report);
+    const chosen = chosenFrom("measure", [...measures.keys()]);
+    const measure = measures.get(chosen);
+    const groups = [...Map.groupBy(rows, (row) => row.key[by])]
+      .map(([name, own]) => ({ name, rows: own, total: sum(own.map(measure.of)) }))
+      .sort((a, b) => b.total - a.total);
+    const options = [...measures].map(([value, { name }]) => [value, name]);
+    return [
+      h(".stats", totals(report.total, measures)),
+      card(
+        [`${measure.name} by ${by}`, tabs("measure", "Measure", options, chosen)],
+        h(".tall", stackedChart(report, groups, measure)),
+      ),
+      h(
+        "section.card",
+        paged(groups, 25, (page) => groupTable(page, groups, by, measures, measure.of(report.total))),
+      ),
+    ];
+  },
+};
+
+function measuresOf({ total, currency }) {
+  const resources = resourcesIn(...KINDS.map((kind) => total[kind]));
+  const measure = (resource) => ({
+    name: resourceName(resource),
+    unit: hoursName(resource),
+    of: heldHours(resource),
+    format: number,
+  });
+  const cost = { name: "Cost", unit: currency ?? "", of: (use) => Number(use.cost ?? 0), format: money };
+  return new Map([
+    ...(resources.length ? resources : ["vcore"]).map((resource) => [resource, measure(resource)]),
+    ...("cost" in total ? [["cost", cost]] : []),
+  ]);
+}
+
+function totals(total, measures) {
+  const preempted = share(hours("vcore", seconds(total, "preempted", "vcore")), heldHours("vcore")(total));
+  const waited = total.applications && `Mean wait ${duration(share(total.totalWait, total.applications))}`;
+  return [
+    [...measures.values()].map(({ name, unit, of, format }) => stat(name, format(of(total)), unit)),
+    stat("Applications started", number(total.applications), waited || null),
+    stat("Lost to eviction", percent(preempted), "of the core-hours"),
+  ];
+}
+
+function stackedChart(report, groups, measure) {
+  const steps = stepsOf(report);
+  const places = new Map(
+    [...new Set(report.rows.map((row) => row.start))].map((start) => [
+      start,
+      steps.findLastIndex((step) => step.start <= Date.parse(start)),
+    ]),
+  );
+  const valuesOf = (rows) => {
+    const values = steps.map(() => 0);
+    for (const row of rows) values[places.get(row.start)] += measure.of(row);
+    return values;
+  };
+  const others = groups.slice(SERIES_SHOWN);
+  const series = groups.slice(0, SERIES_SHOWN).map(({ name, rows }, index) => ({
+    name: name || "none",
+    tone: seriesTone(index),
+    values: valuesOf(rows),
+  }));
+  if (others.length)
+    series.push({
+      name: count(others.length, "other"),
+      tone: "neutral",
+      values: valuesOf(others.flatMap(({ rows }) => rows)),
+    });
+  const names = steps.map(({ name }) => name);
+  return barChart({
+    label: `${measure.name} for each ${report.step}`,
+    names,
+    series,
+    unit: { size: 1, name: measure.unit },
+  });
+}
+
+function groupTable(page, groups, by, measures, whole) {
+  const tone = (group) =>
+    groups.indexOf(group) < SERIES_SHOWN ? seriesTone(groups.indexOf(group)) : "neutral";
+  const total = (group, figure) => sum(group.rows.map(figure));
+  const cpu = (group, kind) => total(group, (row) => seconds(row, kind, "vcore"));
+  const started = (group) => total(group, (row) => row.applications);
+  const name = (group) =>
+    group.name ? h("a.clamp", { href: linkTo("apps", "", { [by]: group.name }) }, group.name) : "none";
+  const columns = [
+    { name: sentence(by), cell: (group) => h(".inline", h("i.swatch", { class: tone(group) }), name(group)) },
+    {
+      name: "Share",
+      kind: "gauge",
+      cell: (group) =>
+        h(".portion", meter(whole, [[tone(group), group.total]]), percent(share(group.total, whole))),
+    },
+    ...[...measures.values()].map(({ name, unit, of, format }) => ({
+      name: name === "Cost" ? `Cost ${unit}` : sentence(unit),
+      kind: "figure",
+      cell: (group) => format(total(group, of)),
+    })),
+    {
+      name: "Lent core-hours",
+      kind: "figure",
+      cell: (group) => (cpu(group, "borrowed") ? number(hours("vcore", cpu(group, "borrowed"))) : "–"),
+    },
+    {
+      name: "CPU really used",
+      kind: "figure",
+      cell: (group) =>
+        cpu(group, "covered") ? percent(share(cpu(group, "measured"), cpu(group, "covered"))) : "–",
+    },
+    { name: "Applications", kind: "figure", cell: (group) => number(started(group)) },
+    {
+      name: "Mean wait",
+      kind: "figure",
+      cell: (group) =>
+        started(group) ? duration(total(group, (row) => row.totalWait) / started(group)) : "–",
+    },
+  ];
+  return table(columns, page, (group) => group.name);
+}
