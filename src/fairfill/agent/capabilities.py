@@ -1,9 +1,11 @@
 """What a kernel can enforce, and what would fix the rest."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 
 from fairfill.colocation.knobs import Kernel, Knob
 from fairfill.colocation.policy import Control
+from fairfill.config.problems import printable
 from fairfill.linux.settings import Failure
 from fairfill.model.colocation import ControlState, ControlStatus
 
@@ -71,3 +73,29 @@ def without_cgroups(error: OSError) -> list[ControlStatus]:
         Control.LIMITS: "jobs are not held to their CPU and memory",
     }
     return [ControlStatus(control, ControlState.UNSUPPORTED, lack, fix) for control, lack in lacks.items()]
+
+
+def without_pods(why: str) -> list[ControlStatus]:
+    fix = "mount the host's /sys/fs/cgroup under $SYS_FS_PATH, and give the kubelet's --kube-cgroup-root"
+    return [ControlStatus(control, ControlState.FAILED, why, fix) for control in CGROUP_CONTROLS]
+
+
+def within_rights(status: ControlStatus, writable: bool) -> ControlStatus:
+    """For a node's agent: what its pod's spec keeps it from doing, known before it has tried."""
+    if status.state is not ControlState.ENFORCED:
+        return status
+    if not writable:
+        return ControlStatus(
+            status.name, ControlState.FAILED, "the pods' cgroups are read-only", NEEDS_RIGHTS
+        )
+    if status.name == Control.MEMORY_QOS and os.getpid() == 1:
+        why = "pods' processes cannot be seen, so offline work is not made the first to be killed"
+        return ControlStatus(status.name, ControlState.FAILED, why, "run the agent with hostPID: true")
+    return status
+
+
+def describe(controls: Sequence[ControlStatus]) -> Iterator[str]:
+    for control in controls:
+        yield printable(f"{control.name:<17} {control.state:<12} {control.detail}".rstrip())
+        if control.fix:
+            yield printable(f"{'':<30} fix: {control.fix}")

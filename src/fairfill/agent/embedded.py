@@ -23,7 +23,7 @@ from fairfill.config.agent_document import DEFAULTS, Fields
 from fairfill.config.agent_live import LiveAgentConfig
 from fairfill.config.agent_policy import FEATURES, OVERSUBSCRIPTION_LABEL, policy_for
 from fairfill.linux.job_groups import JobGroups
-from fairfill.linux.machine import MachineMeter
+from fairfill.linux.machine import MachineMeter, machine_capacity
 from fairfill.linux.processes import Families
 from fairfill.model.colocation import AgentReport, ControlStatus
 from fairfill.model.durations import SECOND
@@ -83,6 +83,8 @@ class EmbeddedAgent:
         self._config = LiveAgentConfig(state, MACHINE_DEFAULTS)
         if config_file:
             self._config.open(config_file)
+        # The server may be told to schedule more or less than there is; pressure depends on what there is.
+        self._machine = capacity if meter else machine_capacity()
         meter = meter or MachineMeter()
         self._groups: JobGroups | None = None
         self._lacking: list[ControlStatus] = []
@@ -182,7 +184,7 @@ class EmbeddedAgent:
         config, labels = self._config.current or AgentConfig(), {OVERSUBSCRIPTION_LABEL: "true"}
         labels["kubernetes.io/hostname"] = self._node
         policy = policy_for(config, labels, {}, _FEATURES, defaults=MACHINE_DEFAULTS)
-        self._keeper.configure(policy, self._capacity)
+        self._keeper.configure(policy, self._machine)
 
     def _make_group(self, task_id: str, offline: bool) -> tuple[str, list[str]]:
         if self._groups is None:
@@ -194,9 +196,10 @@ class EmbeddedAgent:
     def _report(self) -> AgentReport:
         status = self._keeper.status(self._node, self.controls())
         # Each change makes the scheduler look at its waiting jobs again, so slight ones are held back.
+        amounts = {lent: min(status.lent[lent], self._capacity.get(name, 0)) for name, lent in LENT.items()}
         self._lent = {
             name: amount if abs(amount - self._lent[name]) * 100 > self._lent[name] else self._lent[name]
-            for name, amount in status.lent.items()
+            for name, amount in amounts.items()
         }
         return AgentReport(structs.replace(status, lent=self._lent), self._keeper.measurements())
 

@@ -22,9 +22,9 @@ class Reading(NamedTuple):
     cached: int = 0  # Not counted as used.
 
 
-def busy_time() -> int:
-    """The CPU time used since boot, on the CPUs that this process may run on."""
-    allowed = {b"cpu%d" % cpu for cpu in os.sched_getaffinity(0)}
+def busy_time(every_cpu: bool = False) -> int:
+    """The CPU time used since boot, on every CPU or on those that this process may run on."""
+    allowed = {b"cpu"} if every_cpu else {b"cpu%d" % cpu for cpu in os.sched_getaffinity(0)}
     with open("/proc/stat", "rb") as lines:
         rows = [line.split() for line in lines if line.startswith(b"cpu")]
     # user, nice, system, irq and softirq; not idle, iowait or steal.

@@ -1,0 +1,160 @@
+"""A service's p99 beside offline hogs, and the agent's cost: `python -m bench.colocation [latency] [cost]`.
+
+Both run the real agent against a real API server, on cgroups laid out as the kubelet's are. Needs root.
+"""
+
+import json
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from bench._report import report
+from tests.support.agent_process import AgentNode
+from tests.support.cgroups import BATCH_CPU, BATCH_MEMORY, SPIN, sized_pod
+from tests.support.control_plane import ControlPlane
+from tests.support.kube_objects import NODES, PODS, eventually
+
+CPUS = len(os.sched_getaffinity(0))
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+SECONDS = 3
+COST_SECONDS = 60
+ONE_CORE = {"cpu": "1", "memory": "256Mi"}
+ALL_CORES = {"cpu": str(CPUS), "memory": "256Mi"}
+SERVICES = {"Guaranteed": {"requests": ONE_CORE, "limits": ONE_CORE}, "Burstable": {"requests": ONE_CORE}}
+HOGS = {
+    "BestEffort": {"requests": {BATCH_CPU: "1000"}},
+    "Burstable": {"requests": ONE_CORE},
+    "Guaranteed": {"requests": ALL_CORES, "limits": ALL_CORES},
+}
+# The service's class, the hogs' class, and how many quiet online Burstable pods there are.
+CASES = [
+    ("Guaranteed", "BestEffort", 0),
+    ("Guaranteed", "Burstable", 0),
+    ("Guaranteed", "Burstable", 4),
+    ("Burstable", "Burstable", 0),
+    ("Burstable", "Guaranteed", 0),
+]
+
+
+def latency(plane, folder):
+    config = folder / "config.json"
+    config.write_text(json.dumps({"globalConfig": {"evictingConfig": {"evictingCPUHighWatermark": 100}}}))
+    with AgentNode(plane, folder, cpu=CPUS) as node:
+        node.scratch.set_weight("", 1000 * CPUS)
+        node.start(f"--config={config}")
+        runs = {case: {"alone": [], "weights": [], "agent": []} for case in CASES}
+        for seed in range(ROUNDS):
+            for case in CASES:
+                for setup, result in one_round(node, seed, *case):
+                    runs[case][setup].append(result)
+    # Every setup in a round gets the same arrivals, so each is compared with that round's service alone.
+    alone = [p99 for p99, _ in runs[CASES[0]]["alone"]]
+    report("Service alone, p99", f"{statistics.median(alone):.1f} ms")
+    for (service, hogs, quiet), setups in runs.items():
+        print(f"{service} service, {hogs} hogs" + f", {quiet} quiet online Burstable pods" * bool(quiet))
+        for setup, label in (("weights", "Kubernetes' own weights"), ("agent", "with the agent")):
+            p99s, busy = zip(*setups[setup], strict=True)
+            ratio = statistics.median(p99 / base for p99, base in zip(p99s, alone, strict=True))
+            work = f"  {label}: p99 {min(p99s):.1f} to {max(p99s):.1f} ms, {statistics.median(busy):.0%} busy"
+            met = ratio <= 1.5 and statistics.median(busy) >= 0.95 if setup == "agent" else None
+            report(work, f"{ratio:.2f}x alone", "1.5x at 95% busy", met)
+
+
+def one_round(node, seed, service_class, hog_class, quiet):
+    scratch = node.scratch
+    switch(node, on=False)
+    pods = [node.add(sized_pod("service", service_class, **SERVICES[service_class]))]
+    command = f"exec {shlex.quote(sys.executable)} -m bench._service"
+    service = scratch.start(pods[0].main, command, stdin=subprocess.PIPE)
+    if (service_class, hog_class, quiet) == CASES[0]:
+        yield "alone", measure(service, seed)
+    for index in range(quiet):
+        pods.append(node.add(sized_pod(f"quiet-{index}", "Burstable")))
+        scratch.start(pods[-1].main, "exec sleep 1000")
+    pods.append(node.add(sized_pod("hogs", hog_class, offline=True, **HOGS[hog_class])))
+    for _ in range(2 * CPUS):
+        scratch.start(pods[-1].main, SPIN)
+    yield "weights", measure(service, seed)
+    switch(node, on=True)
+    yield "agent", measure(service, seed)
+    switch(node, on=False)
+    for pod in pods:
+        node.kubelet.remove(pod)
+        node.cluster.delete(f"{PODS}/{pod.pod['metadata']['name']}")
+
+
+def switch(node, on):
+    node.cluster.patch(f"{NODES}/n1", {"metadata": {"labels": {"volcano.sh/oversubscription": str(on)}}})
+    eventually(lambda: node.controls()["cpu-qos"]["state"] == ("enforced" if on else "off"))
+    time.sleep(0.1)
+
+
+def measure(service, seed):
+    """The p99 in ms, and how busy the machine was."""
+    psutil.cpu_percent()
+    print(SECONDS, seed, file=service.stdin, flush=True)
+    latencies = json.loads(service.stdout.readline())
+    return statistics.quantiles(latencies, n=100)[98], psutil.cpu_percent() / 100
+
+
+def cost(plane, folder):
+    """80 online pods and 30 offline ones, busy enough to be squeezed throughout."""
+    with AgentNode(plane, folder, cpu=CPUS, memory="16Gi") as node:
+        for index in range(110):
+            if index < 30:
+                size = {BATCH_CPU: "500", BATCH_MEMORY: "128Mi"}
+                pod = sized_pod(f"batch-{index}", "BestEffort", offline=True, requests=size, limits=size)
+            else:
+                kind = "Guaranteed" if index % 4 == 0 else "Burstable"
+                limits = {"cpu": "10m" if kind == "Guaranteed" else "1", "memory": "64Mi"}
+                burst = {"volcano.sh/enable-quota-burst": "true"}
+                requests = {"cpu": "10m", "memory": "64Mi"}
+                pod = sized_pod(f"web-{index}", kind, annotations=burst, requests=requests, limits=limits)
+            groups = node.add(pod)
+            node.scratch.start(node.scratch.make(f"{groups.group}/sandbox"), "exec sleep 1000")
+            node.scratch.start(groups.main, SPIN if index < 10 else "exec sleep 1000", oom_score=900)
+        as_in_a_pod(node, folder)
+        node.start()
+        time.sleep(10)
+        agent = psutil.Process(node.process.pid)
+        before = sum(agent.cpu_times()[:2])
+        for _ in range(COST_SECONDS // 15):
+            node.get("/metrics"), node.get("/healthz")
+            time.sleep(15)
+        share = (sum(agent.cpu_times()[:2]) - before) / COST_SECONDS
+        status = Path(f"/proc/{agent.pid}/status").read_text()
+        peak = int(status.split("VmHWM:")[1].split()[0]) / 1024
+        assert not [each for each in node.controls().values() if each["state"] == "failed"], node.controls()
+    report("Agent with 110 pods, CPU", f"{share:.2%} of a core", "1%", share <= 0.01)
+    report("Agent with 110 pods, peak resident memory", f"{peak:.0f} MiB", "64 MiB", peak <= 64)
+
+
+def as_in_a_pod(node, folder):
+    """A kubeconfig needs a large library, which an agent with a service account never loads."""
+    account = folder / "run/secrets/kubernetes.io/serviceaccount"
+    account.mkdir(parents=True)
+    (account / "token").write_text(node.cluster.token)
+    (account / "namespace").write_text("default")
+    (account / "ca.crt").write_bytes(node.cluster.ca_file.read_bytes())
+    del node.env["KUBECONFIG"]
+    node.env |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(node.cluster.port)}
+    script = 'mount --bind "$0" /var/run && exec "$@"'
+    node.command = ["unshare", "--mount", "sh", "-c", script, folder / "run", *node.command]
+
+
+if __name__ == "__main__":
+    if os.geteuid():
+        sys.exit("this benchmark makes cgroups, so it needs root")
+    with tempfile.TemporaryDirectory() as top, ControlPlane(Path(top, "plane")) as plane:
+        for part in (latency, cost):
+            if part.__name__ in (sys.argv[1:] or [part.__name__]):
+                plane.empty()
+                Path(top, part.__name__).mkdir()
+                part(plane, Path(top, part.__name__))

@@ -1,0 +1,145 @@
+"""Reads a pod's colocation wishes from its spec and from Volcano's annotations."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
+
+from fairfill.colocation.knobs import UNLIMITED
+from fairfill.colocation.workloads import Container, MemoryRatios, Size, Tier, Workload
+from fairfill.config.agent_policy import TRUE
+from fairfill.kubeclient import objects
+from fairfill.kubeclient.objects import Part, Pod, Requirements, nanoseconds
+from fairfill.kubeclient.sizing import pod_requests, read_resources
+from fairfill.model.colocation import OFFLINE, QOS_LEVEL
+from fairfill.model.resources import LENT, MEMORY, VCORE, Resources, total
+
+BURST = "volcano.sh/enable-quota-burst"
+BURST_TIME = "volcano.sh/quota-burst-time"
+MEMORY_RATIOS = "volcano.sh/colocation-config"
+_MIRROR = "kubernetes.io/config.mirror"
+_BANDWIDTH_LIMITS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
+_NEVER_LIMITED = ("LC", "HLS")
+_CRITICAL_PRIORITY = 2_000_000_000
+
+Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
+
+
+class _Ratios(Part):
+    high_ratio: Percent | None = None
+    low_ratio: Percent | None = None
+    min_ratio: Percent | None = None
+
+
+class _RatiosAnnotation(Part):
+    memory_qos: _Ratios | None = None
+
+
+def read_pod(pod: Pod, lent_names: Mapping[str, str] = LENT) -> Workload:
+    """`lent_names` are the resources under which VCORE and MEMORY are lent."""
+    meta, spec, notes = pod.metadata, pod.spec, pod.metadata.annotations
+    offline = notes.get(QOS_LEVEL) == OFFLINE
+    lent = {} if notes.get(QOS_LEVEL) in _NEVER_LIMITED else lent_names
+    statuses = {s.name: s for s in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
+    containers = []
+    for each in (*spec.init_containers, *spec.containers):
+        runtime_id = statuses[each.name].container_id.rpartition("//")[2] if each.name in statuses else ""
+        asked = read_resources(each.resources.requests), read_resources(each.resources.limits)
+        containers.append(Container(runtime_id, *_sizes(*asked, lent)))
+    size, enforce = _sizes(pod_requests(pod), _pod_limits(pod, lent), lent)
+    started = pod.status.start_time or meta.creation_timestamp
+    try:
+        ratios = memory_ratios(pod)
+    except ValueError:
+        ratios = None
+    return Workload(
+        id=meta.uid,
+        name=meta.key,
+        offline=offline,
+        tier=Tier(pod.status.qos_class or Tier.BEST_EFFORT),
+        size=size,
+        enforce=enforce,
+        containers=tuple(containers),
+        cgroup_id=notes.get(_MIRROR, meta.uid).replace("/", ""),
+        priority=spec.priority,
+        started=nanoseconds(started) if started else 0,
+        evictable=offline and spec.priority < _CRITICAL_PRIORITY and _MIRROR not in notes,
+        leaving=meta.deletion_timestamp is not None,
+        resizing=any(
+            _is_resizing(each, statuses.get(each.name)) for each in (*spec.init_containers, *spec.containers)
+        ),
+        burst=_burst(notes),
+        memory_ratios=ratios,
+        addresses=() if spec.host_network else tuple(each.ip for each in pod.status.pod_ips),
+        own_bandwidth_limit=any(name in notes for name in _BANDWIDTH_LIMITS),
+    )
+
+
+def memory_ratios(pod: Pod) -> MemoryRatios | None:
+    """Raises ValueError for a bad annotation. A missing or zero `highRatio` means no throttling."""
+    if not (text := pod.metadata.annotations.get(MEMORY_RATIOS)):
+        return None
+    ratios = msgspec.json.decode(text, type=_RatiosAnnotation).memory_qos or _Ratios()
+    return MemoryRatios(ratios.high_ratio or 100, ratios.low_ratio or 0, ratios.min_ratio or 0)
+
+
+def _sizes(requests: Resources, limits: Resources, lent: Mapping[str, str]) -> tuple[Size, Size]:
+    """The size with lent amounts in the place of native ones, and those lent amounts alone."""
+
+    def borrowed(amounts: Resources) -> dict[str, int]:
+        return {name: amounts[lent_name] for name, lent_name in lent.items() if lent_name in amounts}
+
+    def native(amounts: Resources) -> dict[str, int]:
+        return {name: amounts[name] for name in (VCORE, MEMORY) if name in amounts}
+
+    requested = total([native(requests), borrowed(requests)])
+    enforce = Size({name: requested[name] for name in borrowed(requests)}, borrowed(limits))
+    return Size(requested, native(limits) | borrowed(limits)), enforce
+
+
+def _pod_limits(pod: Pod, lent: Mapping[str, str]) -> Resources:
+    """Summed as requests are, for each resource that every long-running container limits."""
+
+    def swapped(containers: tuple[objects.Container, ...]) -> tuple[objects.Container, ...]:
+        return tuple(replace(each, resources=Requirements(each.resources.limits)) for each in containers)
+
+    spec = pod.spec
+    whole = spec.resources.limits if spec.resources else {}
+    as_requests = replace(
+        spec,
+        containers=swapped(spec.containers),
+        init_containers=swapped(spec.init_containers),
+        resources=Requirements(whole),
+    )
+    sums = total([pod_requests(Pod(pod.metadata, as_requests))])
+    overhead = read_resources(spec.overhead)
+    for name, lent_name in lent.items():
+        sums[lent_name] = sums.get(lent_name, 0) + overhead.get(name, 0)
+    lasting = [*spec.containers, *(each for each in spec.init_containers if each.restart_policy == "Always")]
+    return {
+        name: amount
+        for name, amount in sums.items()
+        if name in read_resources(whole) or all(name in read_resources(c.resources.limits) for c in lasting)
+    }
+
+
+def _is_resizing(container: objects.Container, status: objects.ContainerStatus | None) -> bool:
+    if status is None or status.resources is None:
+        return False
+    pairs = (
+        (container.resources.requests, status.resources.requests),
+        (container.resources.limits, status.resources.limits),
+    )
+    return any(
+        read_resources(wanted).get(name) not in (None, read_resources(held).get(name))
+        for wanted, held in pairs
+        for name in (VCORE, MEMORY)
+    )
+
+
+def _burst(notes: Mapping[str, str]) -> int | None:
+    if notes.get(BURST) not in TRUE:
+        return None
+    text = notes.get(BURST_TIME, "")
+    return (int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0) or UNLIMITED

@@ -1,0 +1,73 @@
+"""Sends the node's status and its pods' measured use to the scheduler, in one request."""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from fairfill.model.colocation import AgentReport, ControlState, ControlStatus
+from fairfill.model.errors import UserError
+from fairfill.model.records import Measurement
+
+ROUTE = "/ws/v1/agent/reports"
+EVERY_SECONDS = 15
+SOONEST_SECONDS = 1
+MOST_MEASUREMENTS = 2000
+
+
+class Reporter:
+    def __init__(self, scheduler: str, token_file: Path, authority: Path | None) -> None:
+        if not scheduler.startswith(("http://", "https://")):
+            raise UserError(f"--scheduler: {scheduler!r} must start with https:// or http://")
+        self.status = ControlStatus("reports", ControlState.OFF, "none has been sent yet")
+        self.hurry = asyncio.Event()
+        self._url = scheduler.rstrip("/") + ROUTE
+        self._token_file, self._authority = token_file, authority
+        self._tls: tuple[bytes, ssl.SSLContext] | None = None
+
+    async def run(self, report: Callable[[], AgentReport]) -> None:
+        unsent: dict[str, Measurement] = {}
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
+            while True:
+                self.hurry.clear()
+                fresh = report()
+                unsent.update((each.task_id, each) for each in fresh.measurements)
+                batch = list(unsent.values())[-MOST_MEASUREMENTS:]
+                trouble = await self._send(session, AgentReport(fresh.status, batch))
+                # An ended pod is measured no more, so its last figures wait for the scheduler to return.
+                unsent = {each.task_id: each for each in batch} if trouble else {}
+                fix = "check --scheduler, --scheduler-ca and --token-file; colocation goes on meanwhile"
+                self.status = ControlStatus("reports", ControlState.ENFORCED)
+                if trouble:
+                    self.status = ControlStatus(
+                        "reports", ControlState.FAILED, f"{self._url}: {trouble}", fix
+                    )
+                await asyncio.sleep(SOONEST_SECONDS)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.hurry.wait(), EVERY_SECONDS - SOONEST_SECONDS)
+
+    async def _send(self, session: aiohttp.ClientSession, report: AgentReport) -> str:
+        try:
+            token = self._token_file.read_text().strip()  # Read each time, since the kubelet rotates it.
+            async with session.post(
+                self._url,
+                data=msgspec.json.encode(report),
+                headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+                ssl=self._trust(),
+                allow_redirects=False,
+            ) as response:
+                return "" if response.status < 300 else f"answered {response.status} {response.reason}"
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return str(error) or "it timed out"
+
+    def _trust(self) -> ssl.SSLContext | bool:
+        if self._authority is None:
+            return True
+        pem = self._authority.read_bytes()
+        if self._tls is None or self._tls[0] != pem:
+            self._tls = pem, ssl.create_default_context(cadata=pem.decode())
+        return self._tls[1]

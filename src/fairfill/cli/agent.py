@@ -1,0 +1,92 @@
+"""`fairfill agent`. Flags and variables that Volcano's agent has keep their names."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+def agent(
+    node: Annotated[str, Option(envvar="KUBE_NODE_NAME", help="The node that this is.")],
+    config: Annotated[Path | None, Option(help="Read the config from this file, not a ConfigMap.")] = None,
+    config_map: Annotated[
+        str, Option(help="NAME in the agent's namespace, or NAMESPACE/NAME.")
+    ] = "volcano-agent-configuration",
+    state: Annotated[Path, Option(help="Where it records what it changed.")] = Path(
+        "/var/lib/fairfill-agent"
+    ),
+    reset: Annotated[bool, Option("--reset", help="Undo everything on this node, and exit.")] = False,
+    scheduler: Annotated[str | None, Option(help="The URL to report measured use to.")] = None,
+    scheduler_ca: Annotated[Path | None, Option(help="The authority of the scheduler's certificate.")] = None,
+    token_file: Annotated[Path, Option(help="The token for the scheduler.")] = Path(
+        "/var/run/secrets/kubernetes.io/serviceaccount/token"
+    ),
+    supported_features: Annotated[str, Option(help="Volcano's feature names; -Name leaves one out.")] = "*",
+    oversubscription_ratio: Annotated[
+        int, Option(min=1, max=100, help="The percentage of predicted idle capacity to lend.")
+    ] = 100,
+    include_system_usage: Annotated[
+        bool, Option("--include-system-usage", help="Count what runs outside pods as online use.")
+    ] = False,
+    extend_resource_cpu_name: Annotated[str, Option(help="Lend CPU as this.")] = "kubernetes.io/batch-cpu",
+    extend_resource_memory_name: Annotated[
+        str, Option(help="Lend memory as this.")
+    ] = "kubernetes.io/batch-memory",
+    evict_after: Annotated[str, Option(help="How long use may stay over a high watermark.")] = "1m",
+    cool_down: Annotated[str, Option(help="How long there must be room before lending resumes.")] = "5m",
+    kube_cgroup_root: Annotated[
+        str | None, Option(help="The kubelet's --cgroup-root, if it is not / or /kubelet.")
+    ] = None,
+    healthz_address: Annotated[str, Option(help="For /healthz and /metrics.")] = "127.0.0.1",
+    healthz_port: Annotated[int, Option(min=1, max=65535)] = 3300,
+) -> None:
+    """Lend this Kubernetes node's idle capacity to batch pods, and protect its services from them.
+
+    \b
+    Examples:
+      fairfill agent --node worker-1 --config colocation.json
+      fairfill agent --node worker-1 --reset
+    """
+    import asyncio
+    import logging
+    import re
+
+    from fairfill.agent.main import reset_node, run_agent
+    from fairfill.agent.options import Options
+    from fairfill.colocation.policy import Pace
+    from fairfill.config.agent_policy import supported_features as read_features
+    from fairfill.model.durations import parse_duration
+    from fairfill.model.errors import UserError
+    from fairfill.model.resources import MEMORY, VCORE
+
+    def duration(flag: str, text: str) -> int:
+        try:
+            return parse_duration(text)
+        except ValueError as error:
+            raise UserError(f"{flag}: {error}") from None
+
+    name = r"[a-z0-9][a-z0-9.-]{0,252}"
+    for flag, text, form in (("--node", node, name), ("--config-map", config_map, f"({name}/)?{name}")):
+        if not re.fullmatch(form, text):
+            raise UserError(f"{flag}: {text[:80]!r} is not a Kubernetes name")
+    options = Options(
+        node=node,
+        state=state,
+        config_file=config,
+        config_map=config_map,
+        features=read_features(supported_features),
+        lent_names={VCORE: extend_resource_cpu_name, MEMORY: extend_resource_memory_name},
+        lent_percent=oversubscription_ratio,
+        system_usage=include_system_usage,
+        cgroup_root=kube_cgroup_root,
+        pace=Pace(
+            evict_after=duration("--evict-after", evict_after), cool_down=duration("--cool-down", cool_down)
+        ),
+        address=healthz_address,
+        port=healthz_port,
+        scheduler=scheduler,
+        scheduler_ca=scheduler_ca,
+        token_file=token_file,
+    )
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    asyncio.run(reset_node(options) if reset else run_agent(options))

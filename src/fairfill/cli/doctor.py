@@ -1,0 +1,32 @@
+"""`fairfill doctor`."""
+
+from typing import Annotated
+
+import typer
+
+
+def doctor(
+    kube_cgroup_root: Annotated[
+        str | None, typer.Option(help="The kubelet's --cgroup-root, if it is not / or /kubelet.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
+) -> None:
+    """Show what this kernel can enforce, and what would fix the rest. Exits with 1 if a control has failed.
+
+    \b
+    Examples:
+      fairfill doctor
+      kubectl exec daemonset/fairfill-agent -- fairfill doctor
+    """
+    import msgspec
+
+    from fairfill.agent.capabilities import describe
+    from fairfill.agent.doctor import diagnose
+    from fairfill.model.colocation import ControlState
+
+    found = diagnose(kube_cgroup_root)
+    if as_json:
+        print(msgspec.json.encode(found).decode())
+    else:
+        print(f"{found.kernel}, {found.cgroups}", "", *describe(found.controls), sep="\n")
+    raise typer.Exit(int(any(control.state is ControlState.FAILED for control in found.controls)))
