@@ -13,10 +13,12 @@ from fairfill.cli import (
     check,
     connect,
     doctor,
+    ledger,
     logs,
     replay,
     serve,
     submit,
+    usage,
     webhook,
 )
 from fairfill.model.errors import UserError
@@ -35,10 +37,12 @@ app.command()(application.app)
 app.command()(application.why)
 app.command()(capacity.queues)
 app.command()(capacity.nodes)
+app.command()(usage.usage)
 app.command()(logs.logs)
 app.command()(cancel.cancel)
 app.command()(connect.token)
 app.command()(check.check)
+app.add_typer(ledger.app, name="ledger")
 app.command()(agent.agent)
 app.command()(doctor.doctor)
 app.command()(replay.replay)

@@ -70,4 +70,5 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
                 answers["200"]["headers"] = _PAGE_HEADERS
     paths["/ws/v1/validate-conf"]["post"]["requestBody"] = {"content": {"text/plain": _TEXT}}
     paths["/ws/v1/config"]["get"]["responses"]["200"]["content"][YAML.partition(";")[0]] = {}
+    paths["/ws/v1/usage"]["get"]["responses"]["200"]["content"]["text/csv"] = _TEXT
     return document
