@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import URL, Connection, Engine, StaticPool, Table, create_engine, event, inspect, make_url
+from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.schema import CreateTable
@@ -43,6 +44,13 @@ class LedgerError(UserError):
     """The ledger is away, full, damaged or not ours to write."""
 
 
+class _HintingCompiler(SQLiteCompiler):
+    """SQLAlchemy leaves out table hints for SQLite."""
+
+    def get_from_hint_text(self, table: object, text: str | None) -> str | None:
+        return text
+
+
 class Database:
     def __init__(self, engine: Engine, name: str, path: Path | None = None) -> None:
         self.engine = engine
@@ -71,7 +79,9 @@ class Database:
             if not os.access(path, os.R_OK):
                 raise LedgerError(f"the ledger at {path} belongs to another user")
             url = URL.create("sqlite", database=str(path.absolute()))
-            return cls(_sqlite_engine(url, max_overflow=-1), str(path), path)._checked(create)
+            engine = _sqlite_engine(url, max_overflow=-1)
+            engine.dialect.statement_compiler = _HintingCompiler
+            return cls(engine, str(path), path)._checked(create)
 
     @classmethod
     def in_memory(cls) -> "Database":

@@ -17,6 +17,7 @@ from fairfill.ledger.schema import (
     intervals,
     measurements,
     same_interval,
+    search_index,
 )
 from fairfill.model.durations import NEVER
 from fairfill.model.events import PastRun, Restored
@@ -125,7 +126,11 @@ def find(
     connection: Connection, where: AppFilter, sort: Sort, descending: bool, after: Position | None, limit: int
 ) -> list[AppRecord]:
     key = (_SORTED_BY[sort], _app.run)
-    query = select(*key).where(*_conditions(connection, where))
+    by_account = rows.account_conditions(_app.account, where)
+    query = select(*key).where(*by_account, *_conditions(connection, where))
+    # SQLite cannot tell a rare user from a common one, and would read every application to find the first.
+    narrow = bool(by_account) and not where.search and sort in (Sort.SUBMITTED, Sort.FINISHED)
+    query = query.with_hint(applications, f"INDEXED BY {search_index(key[0].name, narrow)}", "sqlite")
     if after is not None:
         query = query.where(tuple_(*key) < after if descending else tuple_(*key) > after)
     query = query.order_by(*(column.desc() if descending else column for column in key)).limit(limit)
@@ -150,7 +155,6 @@ def history(connection: Connection, where: AppFilter) -> Iterator[tuple[AppRecor
 
 def _conditions(connection: Connection, where: AppFilter) -> Iterator[ColumnElement[bool]]:
     yield _app.finished.is_not(None)
-    yield from rows.account_conditions(_app.account, where)
     if where.search:
         yield false() if "\0" in where.search else _app.name.contains(where.search.lower(), autoescape=True)
     # The second bound of each pair follows from the first, and lets either index stop early.

@@ -86,9 +86,7 @@ class Gatherer:
         self._add_buckets()
 
         first, end = bindparam("first", type_=BigInteger), bindparam("end", type_=BigInteger)
-        starts = spans.where(
-            _interval.rolled.is_(true()), _interval.started >= first, _interval.started < end
-        )
+        starts = spans.where(_interval.rolled == true(), _interval.started >= first, _interval.started < end)
         ends = spans.where(_interval.rolled == true(), _interval.ended >= first, _interval.ended < end)
         waits = waits.where(_app.rolled == true(), _app.first_start >= first, _app.first_start < end)
         # An hour that an edge cuts through has no bucket to match.
@@ -96,7 +94,7 @@ class Gatherer:
             bounds = {"first": low * HOUR, "end": min(until, high * HOUR)}
             slot_of = self._slots_between(*bounds.values())
             self._add(starts, waits, slot_of, bounds)
-            self._add(ends.where(_interval.started < first), None, slot_of, bounds)
+            self._add(ends.where(_interval.started + 0 < first), None, slot_of, bounds)
         return self._sheet
 
     def _slots_between(self, first: int, end: int) -> SlotOf:

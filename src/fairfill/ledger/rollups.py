@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import ColumnElement, Connection, Select, false, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, false, select, tuple_
 
 from fairfill.ledger import finding, rows
 from fairfill.ledger.database import upsert
@@ -57,7 +57,7 @@ def take_back(connection: Connection, names: Collection[tuple[int, int]]) -> Non
     chosen = (
         intervals.c.run.in_({run for run, _ in names})
         & tuple_(intervals.c.run, intervals.c.number).in_(names)
-        & intervals.c.rolled.is_(true())
+        & (intervals.c.rolled != false())  # Not `= true`, which would tempt the planner to read them all.
     )
     sheet: Sheet = defaultdict(Tally)
     found = connection.execute(interval_query(intervals.c.account).where(chosen))

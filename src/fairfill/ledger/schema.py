@@ -13,10 +13,18 @@ def _key(name: str) -> Column[int]:
     return Column(name, BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False)
 
 
-def _when_finished(*columns: str) -> Index:
+def search_index(sorted_by: str, by_account: bool) -> str:
+    return f"applications_{'account_' if by_account else ''}{sorted_by}"
+
+
+def _search_index(sorted_by: str, by_account: bool = False) -> Index:
+    """It also holds the columns that filters test, so that entries are skipped without reading their rows."""
+    order = ("account", "state", sorted_by, "run") if by_account else ("state", sorted_by, "run")
+    columns = dict.fromkeys((*order, "submitted", "finished", *(() if by_account else ("account", "name"))))
     finished = text("finished IS NOT NULL")
-    name = "_".join(("applications", *columns[: columns.index("run")]))
-    return Index(name, *columns, sqlite_where=finished, postgresql_where=finished)
+    return Index(
+        search_index(sorted_by, by_account), *columns, sqlite_where=finished, postgresql_where=finished
+    )
 
 
 # One row. Every write begins by updating it, which makes writers take turns.
@@ -51,14 +59,9 @@ applications = Table(
     Column("name", Text, nullable=False),  # What a search looks through.
     Column("record", Text, nullable=False),
     Index("applications_app", "app"),
-    Index("applications_rolled", "rolled", "first_start"),
-    # The columns after `run` let a filter skip entries without reading their rows.
-    _when_finished("state", "submitted", "run", "finished", "name"),
-    _when_finished("state", "finished", "run", "submitted"),
-    _when_finished("state", "wait", "run", "account"),
-    _when_finished("state", "elapsed", "run", "account"),
-    _when_finished("account", "state", "submitted", "run", "finished"),
-    _when_finished("account", "state", "finished", "run", "submitted"),
+    Index("applications_rolled", "rolled", "first_start", "account"),
+    *(_search_index(column) for column in ("submitted", "finished", "wait", "elapsed")),
+    *(_search_index(column, by_account=True) for column in ("submitted", "finished")),
 )
 
 # All that usage is worked out from. Never deleted.
@@ -76,8 +79,8 @@ intervals = Table(
     Column("rolled", Boolean, nullable=False),
     Column("shape", Text, nullable=False),  # Kind of usage, instance type and resources.
     Index("intervals_task", "task"),
-    Index("intervals_started", "started"),
-    Index("intervals_ended", "rolled", "ended", "started"),
+    Index("intervals_started", "rolled", "started"),
+    Index("intervals_ended", "rolled", "ended", "started", "account"),
     sqlite_with_rowid=False,
 )
 

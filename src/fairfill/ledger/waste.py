@@ -28,7 +28,7 @@ _WEIGHTS = Prices({VCORE: Decimal(4), MEMORY: Decimal(1)})
 def most_wasteful(connection: Connection, query: UsageQuery, now: int) -> list[Waste]:
     if not query.waste:
         return []
-    measured = interval_query(intervals.c.run).where(
+    measured = interval_query(intervals.c.run.label("run")).where(
         measurements.c.run.is_not(None), *chosen(intervals.c, query)
     )
     by_run = union_all(*(measured.where(condition) for condition in overlapping(query))).order_by("run")

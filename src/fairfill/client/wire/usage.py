@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
+from msgspec import field
+
 from fairfill.client.wire import Wire
 
 Amounts = Mapping[str, Decimal]
@@ -11,12 +13,12 @@ Amounts = Mapping[str, Decimal]
 class Use(Wire, kw_only=True):
     """`requested`, `borrowed`, `preempted` and `held` do not overlap."""
 
-    requested: Amounts = {}
-    borrowed: Amounts = {}
-    preempted: Amounts = {}
-    held: Amounts = {}
-    measured: Amounts = {}
-    covered: Amounts = {}  # What the tasks that were measured had asked for.
+    requested: Amounts = field(default_factory=dict)
+    borrowed: Amounts = field(default_factory=dict)
+    preempted: Amounts = field(default_factory=dict)
+    held: Amounts = field(default_factory=dict)
+    measured: Amounts = field(default_factory=dict)
+    covered: Amounts = field(default_factory=dict)  # What the tasks that were measured had asked for.
     cost: Decimal | None = None
     applications: int = 0  # Those whose first task started.
     total_wait: int = 0

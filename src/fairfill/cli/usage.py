@@ -1,0 +1,105 @@
+"""`fairfill usage`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairfill.cli.connect import Ca, Json, Server, Token, connect
+from fairfill.cli.output import print_json
+from fairfill.cli.submit import StateOption
+from fairfill.model.errors import UserError
+
+WASTEFUL_LISTED = 20
+# They travel in the URL.
+LARGEST_PRICES = 20_000
+
+Text = str | None
+
+
+def usage(
+    period: Annotated[
+        Text, typer.Argument(help="Such as 2027-01, last-month, yesterday or 7d. This month by default.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHAT",
+            help="user (the default), group, queue, namespace, application, instance-type or label:KEY.",
+        ),
+    ] = None,
+    step: Annotated[
+        Text, typer.Option(metavar="UNIT", help="Rows by hour, day, week, month or year.")
+    ] = None,
+    since: Annotated[Text, typer.Option(metavar="DATE", help="The start, in place of a period.")] = None,
+    until: Annotated[Text, typer.Option(metavar="DATE", help="The first moment left out.")] = None,
+    time_zone: Annotated[str, typer.Option(metavar="ZONE", help="Such as Europe/Paris.")] = "UTC",
+    user: Annotated[Text, typer.Option(metavar="NAME", help="Only this user's.")] = None,
+    group: Annotated[Text, typer.Option(metavar="NAME", help="Only of this group's members.")] = None,
+    queue: Annotated[Text, typer.Option(metavar="PATH", help="Only in this queue or below it.")] = None,
+    namespace: Annotated[Text, typer.Option(metavar="NAME", help="Only in this namespace.")] = None,
+    application: Annotated[Text, typer.Option(metavar="ID", help="Only this application's.")] = None,
+    waste: Annotated[bool, typer.Option("--waste", help="List the applications that waste most.")] = False,
+    prices: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of the server's.")] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    as_json: Json = False,
+    server: Server = None,
+    token_file: Token = None,
+    ca: Ca = None,
+    state: StateOption = None,
+) -> None:
+    """Show what was used in any window of time, by whom, and what it cost.
+
+    \b
+    Examples:
+      fairfill usage last-month --by queue --prices prices.yaml
+      fairfill usage 2027-01 --by user,label:project --step day --time-zone Asia/Kolkata --csv
+      fairfill usage 7d --waste
+    """
+    from fairfill.cli.usage_tables import print_report
+    from fairfill.client.usage_csv import to_csv
+    from fairfill.client.wire.usage import UsageReport
+    from fairfill.model.moments import Step
+
+    if as_csv and as_json:
+        raise UserError("choose one of --csv and --json")
+    names = [name.strip() for text in by or () for name in text.split(",")]
+    steps = {name.lower() for name in [*names, step or ""]} & set(Step)  # `--by day` can only mean a step.
+    if len(steps) > 1 or (step and step.lower() not in steps):
+        raise UserError(f"--step must be one of {', '.join(Step)}")
+
+    client = connect(server, token_file, ca, state)
+    body = client.get(
+        "/ws/v1/usage",
+        bytes,
+        by=[name for name in names if name.lower() not in steps] if by else None if waste else ["user"],
+        step=min(steps, default=None),
+        period=period,
+        since=since,
+        until=until,
+        timeZone=time_zone,
+        user=user,
+        group=group,
+        queue=queue,
+        namespace=namespace,
+        application=application,
+        waste=WASTEFUL_LISTED if waste else None,
+        prices=None if prices is None else _prices_as_json(prices),
+    )
+    if as_json:
+        print_json(body)
+    elif as_csv:
+        print(to_csv(client.decode(body, UsageReport)), end="")
+    else:
+        print_report(client.decode(body, UsageReport))
+
+
+def _prices_as_json(path: Path) -> str:
+    from msgspec import json
+
+    from fairfill.config.prices import load_prices
+
+    text = json.encode(load_prices(path)).decode()
+    if len(text) > LARGEST_PRICES:
+        raise UserError(f"{path}: has too many prices to send; give it to `fairfill serve --prices` instead")
+    return text
