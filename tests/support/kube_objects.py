@@ -1,5 +1,6 @@
 """Short ways to write nodes and pods."""
 
+import json
 import time
 
 NODES = "/api/v1/nodes"
@@ -57,3 +58,16 @@ def eventually(check, seconds=60):
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.05)
+
+
+def member(app_id, name, queue=None, user=None, labels=None, annotations=None, **fields):
+    """A pod of an application, labelled as for YuniKorn."""
+    labels = {"applicationId": app_id, **({"queue": queue} if queue else {}), **(labels or {})}
+    identity = {"yunikorn.apache.org/user.info": json.dumps({"user": user})} if user else {}
+    return pod(name, labels=labels, annotations={**identity, **(annotations or {})}, **fields)
+
+
+def owner(created):
+    """An owner reference to an object that the API server has returned."""
+    meta = created["metadata"]
+    return {"apiVersion": created["apiVersion"], "kind": created["kind"], "name": meta["name"], "uid": meta["uid"]}

@@ -90,7 +90,7 @@ class KubeServer:
 
     def app(self, app_id):
         """With its tasks, and why they wait."""
-        return self.get(f"/ws/v1/apps/{app_id}")
+        return self.get(f"/ws/v1/partition/default/application/{app_id}")
 
     def node(self, name):
         return self.get(f"/ws/v1/partition/default/node/{name}")

@@ -86,7 +86,7 @@ def serve(
     if kubernetes:
         from fairfill.cli.serve_kubernetes import serve_kubernetes
 
-        serve_kubernetes(options, scheduler_name or ["fairfill"], namespace, shadow, yunikorn_url)
+        serve_kubernetes(options, scheduler_name or [], namespace, shadow, yunikorn_url)
         return
 
     from fairfill.local.claim import claim_state

@@ -4,11 +4,12 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import uvloop
+from litestar.types import ControllerRouterHandler
 
 from fairfill.api.backend import Backend
 from fairfill.api.server import Listener, serve_api
@@ -37,12 +38,14 @@ class Server:
     backend: Backend
     listener: Listener
     url: str
+    leading: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def take_over(self) -> None:
         """Become the ledger's one writer, and fill the books from it."""
         recovery = await asyncio.to_thread(self.ledger.take_over)
         self.engine.continue_from(recovery.last_seen)
-        self.engine.apply(*recovery.restored)
+        self.engine.apply(Reconfigured(self.queue_file.current.partition), *recovery.restored)
+        self.leading.set()
         await self.recall()
 
     async def recall(self) -> None:
@@ -54,7 +57,11 @@ class Server:
 
 @asynccontextmanager
 async def open_server(
-    options: ServerOptions, builtin: str, access: Access, kubernetes: bool
+    options: ServerOptions,
+    builtin: str,
+    access: Access,
+    kubernetes: bool,
+    routes: Sequence[ControllerRouterHandler] = (),
 ) -> AsyncIterator[Server]:
     """The API answers inside the block, but nothing is scheduled until an engine runs."""
     queues = options.queues
@@ -74,7 +81,7 @@ async def open_server(
     ):
         engine = Engine(Scheduler(queue_file.current.partition), recorder)
         backend = Backend(engine, ledger, recorder, queue_file, kubernetes, prices)
-        async with serve_api(backend, listener) as url:
+        async with serve_api(backend, listener, routes) as url:
             log.info("Serving the API and the pages at %s", url)
             server = Server(engine, ledger, recorder, queue_file, backend, listener, url)
             async with asyncio.TaskGroup() as group:
@@ -93,6 +100,7 @@ async def _follow_reloads(server: Server) -> None:
         server.engine.apply(Reconfigured(config.partition))
         reloaded.set()
 
+    await server.leading.wait()  # A step of a standby's engine would try to write to the leader's ledger.
     server.queue_file.listeners.append(reconfigure)
     if server.queue_file.current.partition is not server.engine.scheduler.config:
         reconfigure(server.queue_file.current)

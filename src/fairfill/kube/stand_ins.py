@@ -23,7 +23,7 @@ from fairfill.model.views import Wait
 
 MOST = 5000  # In the whole cluster. Gangs get theirs in scheduling order.
 REST_AFTER_REFUSAL_SECONDS = 60
-IMAGE = "registry.k8s.io/pause:3.10"  # Never pulled, as a stand-in is never bound.
+IMAGE = "pause"  # Never pulled, as a stand-in is never bound.
 
 
 class _Wanted(Struct, gc=False):

@@ -73,6 +73,9 @@ class ClusterView:
     def watches(self) -> list[Watch[Any]]:
         return [*self._before_pods, self.pod_watch]
 
+    def faults(self) -> list[str]:
+        return [f"{watch.path}: {watch.error}" for watch in self.watches if watch.error]
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             for watch in self._before_pods:
