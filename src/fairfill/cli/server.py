@@ -25,6 +25,7 @@ from fairfill.model.errors import UserError
 from fairfill.model.events import Recalled, Reconfigured
 from fairfill.runtime.engine import Engine
 from fairfill.runtime.recorder import LedgerRecorder
+from fairfill.web.pages import page_routes
 
 log = logging.getLogger(__name__)
 
