@@ -46,6 +46,7 @@ class Gangs:
         self._changed: dict[App, None] = {}
         self._unfilled: dict[App, None] = {}  # Started, with seats that something could still take.
         self._unclocked: dict[App, None] = {}
+        self._stalled: dict[App, None] = {}  # No member could start when last checked.
 
     def add_waiting(self, task: Task, gang: Gang) -> None:
         gang.waiting[task] = None
@@ -169,6 +170,13 @@ class Gangs:
             if app.gang is not None and app.gang.ticket is not None:
                 self._check_clock(app, app.gang, app.gang.ticket)
 
+    def recheck_clocks_soon(self) -> None:
+        if self._stalled:
+            stalled, self._stalled = self._stalled, {}
+            self._books.timers.call_at(
+                self._books.now + _CLOCK_CHECK_INTERVAL, lambda: self._unclocked.update(stalled)
+            )
+
     def _check_clock(self, app: App, gang: Gang, ticket: Task) -> None:
         books, timeout = self._books, gang.spec.timeout
         if timeout is None or gang.clock_runs or ticket.batch is None:
@@ -181,9 +189,7 @@ class Gangs:
             gang.clock_runs = True
             gang.timer = books.timers.call_at(books.now + timeout, lambda: self._time_out(app, gang, timeout))
         else:
-            gang.timer = books.timers.call_at(
-                books.now + _CLOCK_CHECK_INTERVAL, lambda: self._unclocked.setdefault(app)
-            )
+            self._stalled[app] = None
 
     def _time_out(self, app: App, gang: Gang, timeout: int) -> None:
         now = self._books.now
@@ -245,7 +251,8 @@ class Gangs:
         if members is None:
             return
         if not members:  # Every seat's work is done, so what is left needs no company.
-            self._begin(app, gang)
+            self.dissolve(app, gang)
+            self._queue_singly(gang)
             return
         books = self._books
         real = [member for member in members if not member.spec.placeholder] or list(gang.waiting)

@@ -97,6 +97,12 @@ class Holds:
         for hold in self.active.values():
             hold.stale = hold.stale or node in hold.claims
 
+    def wake_barred(self, hold: Hold) -> None:
+        self._backlog.stirred = True
+        for quota in hold.line.quotas:
+            if quota.waiting and quota.claims:
+                self._backlog.eased_quotas[quota] = None
+
     def _pay(self) -> bool:
         self._ration.spend(self._steps, self._books.now)
         self._steps = 0
@@ -226,12 +232,10 @@ class Holds:
         self._lift(hold)
 
     def _lift(self, hold: Hold) -> None:
-        backlog, queue = self._backlog, hold.line.queue
+        queue = hold.line.queue
+        self.wake_barred(hold)
         for space, claim in hold.claims.items():
             space.claims = tuple(other for other in space.claims if other is not claim)
-            if isinstance(space, Quota):
-                backlog.eased_quotas[space] = None
         hold.claims, hold.stale, hold.task.app.view = {}, False, None
         del self.active[queue]
-        backlog.stirred = True
-        backlog.newly_blocked[queue] = None
+        self._backlog.newly_blocked[queue] = None

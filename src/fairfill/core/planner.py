@@ -2,18 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from heapq import heappop, heappush, heapreplace
 from itertools import count, islice
 
 from fairfill.core.books import Books, Trial
 from fairfill.core.nodes import Fit, Node
 from fairfill.core.queues import Queue
+from fairfill.core.spaces import Space
 from fairfill.core.victims import Candidates, Cost, Toll, Victim, budgets_of, total_cost
 from fairfill.core.work import Task
 from fairfill.model.surroundings import NodeJudge
 
 # The cheapest choice is sought among at least this many nodes that would do, or victims under a quota.
 _SAMPLE = 500
+
+Taken = dict[Victim, list[Node]]  # Unbooked victims, with the node that each of their tasks was on.
 
 
 class Planner:
@@ -27,38 +31,36 @@ class Planner:
         self._under_quota: dict[Queue, list[Victim]] = {}
         self._serials = count()
 
-    def plan(self, task: Task) -> list[tuple[Task, Node]] | None:
+    def plan(self, task: Task) -> Taken | None:
         """If there is a plan, leave its members booked and its victims unbooked, and give the victims."""
         evictions = self._evictions.copy()
         with Trial(self._books) as trial:
-            taken: dict[Victim, list[Node]] = {}
+            taken: Taken = {}
             if self._make_quota_room(task, trial, taken) and self._seat_members(task, trial, taken):
-                self._reprieve(task, taken)
+                for victim in reprieve(self._books, task.members, taken):
+                    self._evictions.subtract(name for name, _ in budgets_of(self._books, victim.tasks))
                 trial.keep()
-                return [
-                    pair for victim, nodes in taken.items() for pair in zip(victim.tasks, nodes, strict=True)
-                ]
+                return taken
         self._evictions.clear()
         self._evictions.update(evictions)
         return None
 
-    def _evict(self, victims: list[Victim], trial: Trial, taken: dict[Victim, list[Node]]) -> None:
+    def _evict(self, victims: list[Victim], trial: Trial, taken: Taken) -> None:
         for victim in victims:
             # A gang's spare member can be chosen both singly and with its gang.
-            victim.tasks = [task for task in victim.tasks if task.node is not None]
-            if victim.tasks:
-                taken[victim] = [trial.unbook(task) for task in victim.tasks]
-                self._evictions.update(name for name, _ in budgets_of(self._books, victim.tasks))
-                self.candidates.taken(victim)
+            present = replace(victim, tasks=[task for task in victim.tasks if task.node is not None])
+            if present.tasks:
+                taken[present] = [trial.unbook(task) for task in present.tasks]
+                self._evictions.update(name for name, _ in budgets_of(self._books, present.tasks))
 
-    def _make_quota_room(self, task: Task, trial: Trial, taken: dict[Victim, list[Node]]) -> bool:
+    def _make_quota_room(self, task: Task, trial: Trial, taken: Taken) -> bool:
         for queue in task.app.queue.lineage:
             if task.shape.fits(queue.free, queue.limited):
                 continue
             if queue not in self._under_quota:
                 self._under_quota[queue] = self.candidates.in_queue(queue)
             for size in (_SAMPLE, None):
-                present = (victim for victim in self._under_quota[queue] if victim.tasks[0].node is not None)
+                present = (victim for victim in self._under_quota[queue] if victim.is_present)
                 offers = {victim: victim.vector for victim in islice(present, size)}
                 self.candidates.steps += len(offers)
                 if chosen := self.candidates.cheapest(
@@ -70,7 +72,7 @@ class Planner:
                 return False
         return True
 
-    def _seat_members(self, task: Task, trial: Trial, taken: dict[Victim, list[Node]]) -> bool:
+    def _seat_members(self, task: Task, trial: Trial, taken: Taken) -> bool:
         members = task.members
         for member in members:
             node = self._books.choose(member)
@@ -95,7 +97,7 @@ class Planner:
             if not options:
                 for node in unseen:
                     if (victims := self._victims_for(member, node, judge)) is not None:
-                        heappush(options, (total_cost(victims), next(self._serials), node))
+                        heappush(options, (_cost_of(victims), next(self._serials), node))
                         if len(options) >= sample:
                             break
                 if not options:
@@ -105,10 +107,10 @@ class Planner:
             victims = self._victims_for(member, node, judge)
             if victims is None:
                 heappop(options)
-            elif total_cost(victims) <= cost:
+            elif _cost_of(victims) <= cost:
                 return node, victims
             else:
-                heapreplace(options, (total_cost(victims), serial, node))
+                heapreplace(options, (_cost_of(victims), serial, node))
 
     def _victims_for(self, member: Task, node: Node, judge: NodeJudge | None) -> list[Victim] | None:
         if not member.fit.could_accept(node):
@@ -136,30 +138,37 @@ class Planner:
             surroundings.add(task.spec, name)
         return chosen if is_accepted else None
 
-    def _reprieve(self, task: Task, taken: dict[Victim, list[Node]]) -> None:
-        books = self._books
-        lanes_on: dict[Node | None, int] = {}
-        for member in task.members:
-            lanes_on[member.node] = lanes_on.get(member.node, 0) | member.shape.guard
-        judged = [member for member in task.members if books.judge(member) is not None]
-        whole_gangs = {victim.tasks[0].app for victim in taken if len(victim.tasks) > 1}
-        for victim in sorted(taken, key=lambda victim: victim.cost, reverse=True):
-            app = victim.tasks[0].app
-            if len(victim.tasks) == 1 and app in whole_gangs:
-                continue
-            with Trial(books) as trial:
-                for other, node in zip(victim.tasks, taken[victim], strict=True):
-                    trial.book(other, node)
-                spaces = [(node, lanes_on.get(node, 0)) for node in taken[victim]]
-                quotas = [(quota, quota.limited & task.shape.guard) for quota in task.app.quotas]
-                overfull = any(
-                    books.lanes.negative(space.free) & lanes for space, lanes in (*spaces, *quotas)
-                )
-                if not overfull and all(books.is_welcome(member) for member in judged):
-                    trial.keep()
-                    del taken[victim]
-                    whole_gangs.discard(app)
-                    self._evictions.subtract(name for name, _ in budgets_of(books, victim.tasks))
-
     def _toll(self) -> Toll:
         return Toll(self._books, self._evictions)
+
+
+def _cost_of(victims: list[Victim]) -> Cost:
+    return total_cost([victim.cost for victim in victims])
+
+
+def reprieve(books: Books, members: list[Task], taken: Taken) -> list[Victim]:
+    """Put back each victim that the booked members can do with, dearest first, and give those."""
+    lanes: dict[Space | None, int] = {}
+    for member in members:
+        for space in (member.node, *member.app.quotas):
+            lanes[space] = lanes.get(space, 0) | member.shape.guard
+    judged = [member for member in members if books.judge(member) is not None]
+    broken = {victim.tasks[0].app for victim in taken if victim.is_gang}
+    reprieved = []
+    for victim in sorted(taken, key=lambda victim: (victim.is_gang, victim.cost), reverse=True):
+        app = victim.tasks[0].app
+        if app in broken and not victim.is_gang:
+            continue
+        with Trial(books) as trial:
+            for task, node in zip(victim.tasks, taken[victim], strict=True):
+                trial.book(task, node)
+            overfull = any(
+                books.lanes.negative(space.free) & space.limited & lanes.get(space, 0)
+                for space in (*taken[victim], *app.quotas)
+            )
+            if not overfull and all(map(books.is_welcome, judged)):
+                trial.keep()
+                del taken[victim]
+                broken.discard(app)
+                reprieved.append(victim)
+    return reprieved

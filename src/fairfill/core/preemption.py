@@ -9,8 +9,7 @@ from fairfill.core.backlog import Backlog
 from fairfill.core.books import Books
 from fairfill.core.gangs import Gangs
 from fairfill.core.lines import Line
-from fairfill.core.nodes import Node
-from fairfill.core.planner import Planner
+from fairfill.core.planner import Planner, Taken, reprieve
 from fairfill.core.promises import Promises
 from fairfill.core.queues import Queue
 from fairfill.core.timers import Ration
@@ -35,9 +34,12 @@ class Preemption:
         self._over_since: dict[Queue, int] = {}
         self._ration = Ration()
         self._steps = 0
-        self._away: list[tuple[Task, Node]] = []
+        # The rest lasts for one run.
+        self._taken: Taken = {}
+        self._over_quota: Taken = {}
+        self._causes: dict[Victim, str] = {}
         self._evictions: Counter[str] = Counter()
-        self._broken: dict[App, None] = {}
+        self._doomed_gangs: set[App] = set()
 
     def configure(self, config: PartitionConfig) -> None:
         queues = list(self._books.tree.by_path.values())
@@ -75,6 +77,9 @@ class Preemption:
                     self._shrink(queue)
                 for line in lines:
                     self._serve(line, limit)
+                # A large victim taken for a later task may have made an earlier, smaller one needless.
+                reprieve(self._books, list(self._promises.by_member), self._taken)
+            self._evict()
         self._ration.spend(self._steps, now)
         self._steps = 0
 
@@ -123,7 +128,7 @@ class Preemption:
         if (
             line.quota_without_slot()
             or self._books.short_quota(task, line.accounts)
-            or task.app in self._broken
+            or task.app in self._doomed_gangs
         ):
             return False
         if task.spec.required_node:
@@ -140,24 +145,19 @@ class Preemption:
         """Room that is about to be free is used before anyone else is evicted."""
         books, leaving = self._books, self._promises.leaving
         self._steps += 10 * len(leaving)
-        self._away = [(task, books.unbook(task)) for task in leaving]
+        away = [(task, books.unbook(task)) for task in leaving]
         self._evictions = Counter(name for name, _ in budgets_of(books, leaving))
         yield
-        for task, node in self._away:
+        for victim, nodes in (*self._taken.items(), *self._over_quota.items()):
+            away += zip(victim.tasks, nodes, strict=True)
+        for task, node in away:
             books.book(task, node)
-            self._backlog.moved_queues[task.app.queue] = None
-        for app in self._broken:
-            assert app.gang is not None
-            for task in app.tasks:
-                self._promises.cancel_for(task)
-            self._gangs.set_state(app, app.gang, GangState.BROKEN)
-        self._away, self._broken = [], {}
 
     def _serve(self, line: Line, limit: float) -> None:
         books = self._books
         planners: dict[tuple[App | None, tuple[Queue, ...]], Planner] = {}
         while line.batches and self._may_preempt(line):
-            if len(books.decisions) >= limit:
+            if len(books.decisions) + len(self._causes) >= limit:
                 self._wake_at(books.now)
                 return
             task = line.front
@@ -174,7 +174,7 @@ class Preemption:
                     exposed = dict.fromkeys(books.tree.by_path.values(), Exposure(task.spec.priority, ()))
                 else:
                     exposed = exposures(books, task, key[1])
-                if not exposed and not self._away:
+                if not (exposed or self._promises.leaving or self._causes):
                     return
                 candidates = Candidates(books, exposed, key[0], patient=not pinned)
                 planner = planners[key] = Planner(books, candidates, self._evictions)
@@ -184,8 +184,9 @@ class Preemption:
                 self._wake_at(planner.candidates.next_ripe)
                 return
             record = task.app.record
-            self._evict(victims, f"preempted for application {record.spec.id} in queue {record.queue}")
-            self._promises.make(task, [victim for victim, _ in victims])
+            self._condemn(victims, f"preempted for application {record.spec.id} in queue {record.queue}")
+            self._taken.update(victims)
+            self._promises.make(task, [other for victim in victims for other in victim.tasks])
 
     def _shrink(self, queue: Queue) -> None:
         """Take from whichever child is furthest over its share, and never more than the excess."""
@@ -205,19 +206,30 @@ class Preemption:
             if not offers[leaf]:
                 del offers[leaf]
             overshoots = negative(-queue.free - victim.vector) & excess == excess
-            if victim.guard & excess and not overshoots and Toll(books, self._evictions).take(victim):
-                tasks = [task for task in victim.tasks if task.node is not None]
-                self._evictions.update(name for name, _ in budgets_of(books, tasks))
-                cause = f"preempted because queue {queue.path} is over its maximum"
-                self._evict([(task, books.unbook(task)) for task in tasks], cause)
+            helps = victim.is_present and victim.guard & excess and not overshoots
+            if helps and Toll(books, self._evictions).take(victim):
+                victim.tasks = [task for task in victim.tasks if task.node is not None]
+                self._evictions.update(name for name, _ in budgets_of(books, victim.tasks))
+                self._over_quota[victim] = [books.unbook(task) for task in victim.tasks]
+                self._condemn([victim], f"preempted because queue {queue.path} is over its maximum")
 
-    def _evict(self, victims: list[tuple[Task, Node]], cause: str) -> None:
-        self._away += victims
-        for task, node in victims:
-            app = task.app
-            if app.gang is not None and app.gang.seats_task(task):
-                self._broken[app] = None
-            if not task.spec.placeholder:
-                task.leaving, app.view = cause, None
-                self._promises.leaving[task] = None
-                self._books.decisions.append(Evict(task.spec, node.spec.name, cause))
+    def _condemn(self, victims: Iterable[Victim], cause: str) -> None:
+        for victim in victims:
+            self._causes[victim] = cause
+            if victim.is_gang:
+                self._doomed_gangs.add(victim.tasks[0].app)
+
+    def _evict(self) -> None:
+        for victim, nodes in (*self._over_quota.items(), *self._taken.items()):
+            app, cause = victim.tasks[0].app, self._causes[victim]
+            app.view = None
+            for task, node in zip(victim.tasks, nodes, strict=True):
+                if not task.spec.placeholder:
+                    task.leaving = cause
+                    self._promises.leaving[task] = None
+                    self._books.decisions.append(Evict(task.spec, node.spec.name, cause))
+            if victim.is_gang and app.gang is not None:
+                for task in app.tasks:
+                    self._promises.cancel_for(task)
+                self._gangs.set_state(app, app.gang, GangState.BROKEN)
+        self._taken, self._over_quota, self._causes, self._doomed_gangs = {}, {}, {}, set()

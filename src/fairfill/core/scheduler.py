@@ -79,8 +79,8 @@ class Scheduler:
             applied = True
         if applied:
             self._has_work = True
-            self._preemption.reconsider()
-            self._settle()
+            self._gangs.recheck_clocks_soon()
+            self._reconsider()
 
     def schedule(self, now: int, limit: float | None = None) -> list[Decision]:
         """Make about `limit` decisions at most; a gang is never split."""
@@ -125,8 +125,7 @@ class Scheduler:
         self._has_work = True
         if books.timers.next_moment() <= books.now:
             books.timers.fire(books.now)
-            self._preemption.reconsider()
-            self._settle()
+            self._reconsider()
         if self._promises.worth_checking:
             self._promises.keep_ready()
             self._settle()
@@ -139,6 +138,13 @@ class Scheduler:
             self._has_work = self._promises.worth_checking or self._backlog.stirred
         self._settle()
         return finished
+
+    def _reconsider(self) -> None:
+        self._preemption.reconsider()
+        for hold in self._holds.active.values():
+            # The order may have changed, and a claim binds only those behind it.
+            self._holds.wake_barred(hold)
+        self._settle()
 
     def _settle(self) -> None:
         books = self._books

@@ -33,12 +33,17 @@ class Victim:
     guard: int
     cost: Cost
     guarded_by: tuple[Queue, ...]
+    is_gang: bool = False
+
+    @property
+    def is_present(self) -> bool:
+        return any(task.node is not None for task in self.tasks)
 
 
-def total_cost(victims: list[Victim]) -> Cost:
-    if not victims:
+def total_cost(costs: list[Cost]) -> Cost:
+    if not costs:
         return (0, 0, 0, 0, 0.0)
-    opted_out, leaders, tasks, priorities, lost = zip(*(victim.cost for victim in victims), strict=True)
+    opted_out, leaders, tasks, priorities, lost = zip(*costs, strict=True)
     return (sum(opted_out), sum(leaders), sum(tasks), max(priorities), sum(lost))
 
 
@@ -155,10 +160,6 @@ class Candidates:
         victims = {self._victim(task): None for task in tasks if task.node is not None}
         return sorted(filter(None, victims), key=lambda victim: victim.cost)
 
-    def taken(self, victim: Victim) -> None:
-        """What is left of its gang, if it was a spare member, must be counted again."""
-        self._gangs.pop(victim.tasks[0].app, None)
-
     def cheapest(
         self, offers: dict[Victim, int], shape: Shape, free: int, toll: Toll, lanes: int = EVERY_LANE
     ) -> list[Victim] | None:
@@ -207,17 +208,12 @@ class Candidates:
         return self._gangs[app]
 
     def _whole_gang(self, app: App, exposure: Exposure) -> Victim | None:
-        parts = []
-        for task in app.booked_tasks():
-            cost = self._cost(task, exposure)
-            if cost is None:
-                return None
-            parts.append(Victim([task], task.shape.vector, task.shape.guard, cost, ()))
-        vector = sum(part.vector for part in parts)
-        guard = self._books.lanes.shape(vector).guard
-        return Victim(
-            [part.tasks[0] for part in parts], vector, guard, total_cost(parts), exposure.guarded_by
-        )
+        tasks = app.booked_tasks()
+        costs = [cost for task in tasks if (cost := self._cost(task, exposure))]
+        if len(costs) < len(tasks):
+            return None
+        shape = self._books.lanes.shape(sum(task.shape.vector for task in tasks))
+        return Victim(tasks, shape.vector, shape.guard, total_cost(costs), exposure.guarded_by, is_gang=True)
 
     def _cost(self, task: Task, exposure: Exposure) -> Cost | None:
         spec, interval, now = task.spec, task.interval, self._books.now

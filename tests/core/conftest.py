@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.simulated import Cluster
+
+
+@pytest.fixture
+def cluster():
+    return Cluster()
