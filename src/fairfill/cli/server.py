@@ -1,7 +1,6 @@
 """What every server is made of: queue file, ledger, engine and API."""
 
 import asyncio
-import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine, Sequence
@@ -23,7 +22,7 @@ from fairfill.ledger.store import Ledger
 from fairfill.model.access import Access
 from fairfill.model.errors import UserError
 from fairfill.model.events import Recalled, Reconfigured
-from fairfill.runtime.engine import Engine
+from fairfill.runtime.engine import Engine, tune_collector
 from fairfill.runtime.recorder import LedgerRecorder
 from fairfill.web.pages import page_routes
 
@@ -122,9 +121,7 @@ def run_until_signalled(main: Coroutine[None, None, None]) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
-    # The books are many long-lived objects, which frequent collections would walk again and again.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    tune_collector()
     try:
         uvloop.run(run())
     except ExceptionGroup as group:
