@@ -81,7 +81,7 @@ async def open_server(
     ):
         engine = Engine(Scheduler(queue_file.current.partition), recorder)
         backend = Backend(engine, ledger, recorder, queue_file, kubernetes, prices)
-        async with serve_api(backend, listener, routes) as url:
+        async with serve_api(backend, listener, [*page_routes(), *routes]) as url:
             log.info("Serving the API and the pages at %s", url)
             server = Server(engine, ledger, recorder, queue_file, backend, listener, url)
             async with asyncio.TaskGroup() as group:
