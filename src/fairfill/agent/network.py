@@ -10,7 +10,6 @@ from contextlib import closing, suppress
 
 from msgspec import Struct
 
-from fairfill.agent.actuator import BANDWIDTH_ANNOTATION
 from fairfill.colocation.policy import Control, NetworkPolicy
 from fairfill.colocation.workloads import Workload
 from fairfill.linux.network_links import Link, ensure_link, find_uplinks, find_veth, read_bytes, read_links
@@ -19,6 +18,7 @@ from fairfill.linux.network_shaper import Direction, ForeignQdisc, Shaper, Tap
 from fairfill.model.colocation import ControlState, ControlStatus
 from fairfill.model.durations import MILLISECOND, SECOND
 
+BANDWIDTH_ANNOTATION = "volcano.sh/network-bandwidth-rate"
 SHORTEST_INTERVAL = 100 * MILLISECOND  # Waking every 10 ms would use up the agent's 1% of a core.
 READ_BACK_INTERVAL = 30 * SECOND
 MEGABIT = 125_000  # Bytes.

@@ -7,10 +7,9 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from fairfill.agent.actuator import BANDWIDTH_ANNOTATION
 from fairfill.agent.evictor import Evictor
 from fairfill.agent.keeper import STALE_AFTER, TICK_SECONDS, clock
-from fairfill.agent.network import NetworkQos
+from fairfill.agent.network import BANDWIDTH_ANNOTATION, NetworkQos
 from fairfill.agent.node_status import Publisher, is_lender
 from fairfill.agent.options import Options
 from fairfill.agent.pod_keeper import PodKeeper
