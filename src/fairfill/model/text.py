@@ -1,0 +1,5 @@
+def printable(text: str) -> str:
+    """With each character that could steer a terminal spelt out, as in `\\x1b`."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
