@@ -95,6 +95,7 @@ def test_other_partitions_are_validated_too():
     [
         ("partitions:\n\t- name: default\n", "queues.yaml:2: is not valid YAML"),
         (queue_file().replace("'*'", "*"), "quote a star"),
+        (queue_file().replace("name: d", "name:\xa0d"), "replace the no-break space on line 2"),
         ("partitions: *gone", "has no complete anchor"),
         ("partitions: &loop [*loop]", "has no complete anchor"),
         ("partitions: {{ .Values.queues }}", "render {{ templates }} first"),

@@ -67,6 +67,10 @@ def test_errors_point_at_the_line_of_the_outer_file(wrap):
     assert only_error(text).startswith(f"queues.yaml:{line}: ")
 
 
+def test_an_empty_file_opens_the_built_in_queues_with_a_warning():
+    assert "the built-in configuration applies" in only_warning(parse_config("# To be written.\n"))
+
+
 def test_a_key_that_is_never_read_is_named():
     loaded = parse_config(manifest(key="queue.yaml"))
     assert loaded.source == BUILT_IN

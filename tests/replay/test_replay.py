@@ -72,6 +72,12 @@ def test_jobs_that_can_never_run_are_reported_and_hold_nobody_up(log):
     assert "root.queue3 does not exist" in reasons["job-3"]
 
 
+def test_hopeless_jobs_in_a_long_log_are_all_accounted_for(log):
+    result = run(log(*(job(at, 5 if at % 100 == 0 else 1, 2) for at in range(1500))))
+    assert (result.figures.jobs, result.figures.max_wait_seconds) == (1485, 0)
+    assert [(each.jobs, each.example) for each in result.unfinished] == [(15, "job-1")]
+
+
 def test_a_preempted_job_starts_again_and_its_lost_work_is_counted_apart(log):
     queues = queue_file("[{name: queue1}, {name: queue2, resources: {guaranteed: {vcore: 4}}}]")
     result = run(log(job(0, 4, 1000, queue=1), job(100, 4, 50, queue=2)), queues)
@@ -119,13 +125,12 @@ def test_runs_are_compared_side_by_side_per_queue(log, tmp_path):
     options = ("--queues", tmp_path / "now", "--queues", tmp_path / "[new]")
 
     rows = [line.split() for line in command(path, *options).stdout.splitlines()]
-    assert rows[0] == ["now", "[new]"]
+    assert rows[0] == ["RUN", "now", "[new]"]
     assert ["longest", "wait", "1m40s", "0s"] in rows
-    assert rows[-4:-2] == [
-        ["root.queue1", "now", "2", "50s", "1m40s", "1.5"],
-        ["[new]", "2", "0s", "0s", "1.0"],
-    ]
-    runs = json.loads(command(path, *options, "--json").stdout)["runs"]
+    assert ["root.queue1", "now", "2", "400", "50s", "1m40s", "1.5"] in rows
+    assert ["root.queue1", "[new]", "2", "400", "0s", "0s", "1.0"] in rows
+    runs = json.loads(command(path, *options, "--json", "--html", tmp_path / "page.html").stdout)["runs"]
+    assert '"name":"[new]"' in (tmp_path / "page.html").read_text()
     assert [each["queues"]["root.queue1"]["meanWaitSeconds"] for each in runs] == [50, 0]
 
 

@@ -45,9 +45,10 @@ def check(
     from fairfill.config.agent import is_agent_config, parse_agent_config
     from fairfill.config.loading import holds_queues, parse_config
     from fairfill.config.outline import outline
-    from fairfill.config.problems import Findings, Problem, Source, printable, read_file
+    from fairfill.config.problems import Findings, Problem, Source, read_file
     from fairfill.config.yaml_tree import read_documents
     from fairfill.model.specs import AppSpec
+    from fairfill.model.text import printable
 
     name, data = (
         ("stdin", read_file(Path("/dev/stdin"))) if str(file) == "-" else (str(file), read_file(file))
@@ -70,7 +71,7 @@ def check(
             app = AppSpec("", user or "nobody", 0, groups, queue or "", namespace or "", tags)
             lines += _routing(loaded.partition, app)
 
-    print(*map(printable, lines), sep="\n", flush=True)
+    typer.echo("\n".join(map(printable, lines)))
     for warning in warnings:
         typer.echo(f"warning: {warning}", err=True)
     raise typer.Exit(1 if strict and warnings else 0)

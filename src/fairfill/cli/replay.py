@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fairfill.cli.output import note, print_json, print_table
+from fairfill.model.errors import UserError
+
 if TYPE_CHECKING:
+    from fairfill.replay.results import Result
     from fairfill.replay.scenario import Scenario
 
 
@@ -35,6 +39,7 @@ def replay(
         list[Policy] | None, typer.Option(case_sensitive=False, help="Sort every leaf so; repeat to compare.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
 ) -> None:
     """Run past work through the real scheduler on a simulated clock, to try a change before making it.
 
@@ -46,7 +51,6 @@ def replay(
       fairfill replay ~/.local/state/fairfill --queues now.yaml --queues new.yaml
     """
     import gc
-    import json
     from functools import partial
 
     from rich.console import Console
@@ -63,19 +67,40 @@ def replay(
         bar = progress.add_task("Replaying", total=None)
         workload = read_trace(trace)
         if workload.nodes_note and not nodes:
-            errors.print(workload.nodes_note, markup=False, highlight=False, soft_wrap=True)
+            note(workload.nodes_note)
         progress.update(bar, total=len(workload.jobs) * len(scenarios))
         runs = [results.replay(workload, each, partial(progress.advance, bar)) for each in scenarios]
 
     if as_json:
         documents = [summary.as_json(run) for run in runs]
-        print(json.dumps(documents[0] if len(runs) == 1 else {"runs": documents}, indent=2))
+        print_json(documents[0] if len(runs) == 1 else {"runs": documents})
     else:
-        output = Console()
-        if not output.is_terminal:
-            output.width = 200
-        for table in summary.as_tables(runs):
-            output.print(table)
+        print_table(*summary.overall_table(runs))
+        if per_queue := summary.queue_table(runs):
+            print()
+            print_table(*per_queue)
+        for line in summary.unfinished_lines(runs):
+            note(line)
+    if html:
+        _write_page(html, "the ledger" if "://" in trace else Path(trace).name, runs)
+
+
+def _write_page(path: Path, title: str, results: "list[Result]") -> None:
+    from fairfill.replay.summary import as_json
+    from fairfill.web.report import ReportJob, ReportRun, render_report
+
+    runs = []
+    for result in results:
+        jobs = [
+            ReportJob(job.queue, job.user, job.resources, job.submitted, job.start, job.end)
+            for job in result.jobs
+            if job.start is not None and job.end is not None
+        ]
+        runs.append(ReportRun(result.name, as_json(result), result.capacity, jobs))
+    try:
+        path.write_text(render_report(title, runs), encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def _scenarios(queue_files: list[Path], node_files: list[Path], policies: list[Policy]) -> "list[Scenario]":
@@ -86,7 +111,7 @@ def _scenarios(queue_files: list[Path], node_files: list[Path], policies: list[P
     configs = {path: load_config(path) for path in queue_files}
     for config in configs.values():
         for warning in config.warnings:
-            typer.echo(f"warning: {warning}", err=True)
+            note(f"warning: {warning}")
     node_lists = {path: read_nodes(path) for path in node_files}
     files = [*configs, *node_lists]
     distinct = len({path.name for path in files}) == len(files)

@@ -19,6 +19,7 @@ from fairfill.model.queues import PartitionConfig
 
 BUILT_IN = "built-in"
 CONFIGMAP_NAMES = ("yunikorn-defaults", "yunikorn-configs")  # The later one wins, key by key.
+_NO_QUEUES = "holds no queues, so the built-in configuration applies"
 _CHECKSUM_ENTRY = re.compile(rb"checksum: [^\n]{0,64}")
 
 
@@ -48,6 +49,8 @@ def parse_config(text: str | bytes, source: str = "queues.yaml", builtin: str = 
         elif any("kind" in document.entries for document in documents):
             fix = f"expected a ConfigMap named {CONFIGMAP_NAMES[-1]}, or one with a queues.yaml key"
             raise ConfigError(Problem(source, cause="holds Kubernetes objects, but no queues", fix=fix))
+    if not documents:
+        findings.warn(Problem(source, cause=_NO_QUEUES))
     return _build(documents, data, origin, findings, builtin, {})
 
 
@@ -115,7 +118,7 @@ def _from_settings(
 ) -> LoadedConfig:
     queues, extra = split_settings(layers, findings)
     if queues is None and file:
-        findings.warn(Problem(file, cause="holds no queues, so the built-in configuration applies"))
+        findings.warn(Problem(file, cause=_NO_QUEUES))
     data, source = queues or (b"", Source(BUILT_IN))
     return _build(read_documents(data, source, findings), data, source, findings, builtin, extra)
 

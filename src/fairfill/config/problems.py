@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from fairfill.model.errors import UserError
+from fairfill.model.text import printable
 
 MAX_BYTES = 4 * 2**20
 MAX_PROBLEMS = 200
@@ -107,10 +108,6 @@ def in_file_order(problems: Sequence[Problem]) -> list[Problem]:
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def read_file(path: Path, limit: int = MAX_BYTES) -> bytes:

@@ -72,7 +72,7 @@ def read_documents(
     try:
         documents = [document for document in reader.documents() if document.value is not None]
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(_syntax_problem(error, source)) from None
+        raise ConfigError(_syntax_problem(error, data, source)) from None
     except yaml.reader.ReaderError as error:
         line = source.lines_above + data.count(b"\n", 0, error.position) + 1
         problem = Problem(source.name, line, "", f"is not text: {error.reason}", "save it as UTF-8")
@@ -84,13 +84,15 @@ def read_documents(
     return documents
 
 
-def _syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
+def _syntax_problem(error: yaml.MarkedYAMLError, data: bytes, source: Source) -> Problem:
     cause = " ".join(filter(None, (error.problem, error.context)))
     if error.context_mark:
         cause += f" that starts on line {source.lines_above + error.context_mark.line + 1}"
     fixes = (fix for sign, fix in _SYNTAX_FIXES.items() if sign in cause)
     line = source.lines_above + error.problem_mark.line + 1 if error.problem_mark else 0
     fix = next(fixes, "check the indentation, quotes and brackets here")
+    if (odd := data.find(":\N{NO-BREAK SPACE}".encode())) >= 0:
+        fix = f"replace the no-break space on line {source.lines_above + len(data[: odd + 1].splitlines())}"
     return Problem(source.name, line, "", f"is not valid YAML: {cause}", fix)
 
 

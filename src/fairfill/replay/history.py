@@ -1,6 +1,6 @@
 """Turns what a ledger recorded back into work that can be submitted again."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -42,7 +42,7 @@ def _job(record: AppRecord, intervals: list[Interval], app_id: str) -> Job:
         by_task[interval.task.id].append(interval)
     first_start = min(interval.start for interval in intervals)
     work = []
-    for index, each in enumerate(_without_replaced(map(_last_attempt, by_task.values()))):
+    for index, each in enumerate(_without_replaced(by_task.values())):
         late = each.task.created > first_start
         task = replace(each.task, id=f"{record.run}/{index}", created=record.submitted, held_back="")
         work.append(replace(each, task=task, after_start=each.task.created - first_start if late else None))
@@ -70,21 +70,22 @@ def _last_attempt(intervals: list[Interval]) -> Work:
     return Work(replace(task, time_limit=limit), run_time, attempt[0].outcome or Outcome.SUCCEEDED)
 
 
-def _without_replaced(work: Iterable[Work]) -> list[Work]:
+def _without_replaced(tasks: Iterable[list[Interval]]) -> list[Work]:
     """A preempted pod comes back as a new pod. The two are one task, which arrived when the first did."""
     kept: list[Work] = []
-    victims: dict[object, list[int]] = defaultdict(list)
-    for each in sorted(work, key=lambda each: each.task.created):
-        alike = victims[each.task.group, frozenset(each.task.resources.items())]
-        if alike and (victim := kept[alike[0]]).task.created + victim.run_time // 2 < each.task.created:
-            position = alike.pop(0)
-            kept[position] = replace(each, task=replace(each.task, created=victim.task.created))
+    victims: dict[object, deque[tuple[int, int]]] = defaultdict(deque)  # When each started, and its position.
+    for intervals in sorted(tasks, key=lambda intervals: intervals[0].task.created):
+        work = _last_attempt(intervals)
+        alike = victims[work.task.group, frozenset(work.task.resources.items())]
+        if alike and alike[0][0] < work.task.created:
+            position = alike.popleft()[1]
+            kept[position] = replace(work, task=replace(work.task, created=kept[position].task.created))
         else:
             position = len(kept)
-            kept.append(each)
-        if each.outcome in (Outcome.PREEMPTED, Outcome.EVICTED):
+            kept.append(work)
+        if work.outcome in (Outcome.PREEMPTED, Outcome.EVICTED):
             kept[position] = replace(kept[position], outcome=Outcome.DELETED)
-            alike.append(position)
+            alike.append((intervals[-1].start, position))
     return kept
 
 

@@ -161,7 +161,7 @@ def _row_nodes(cells: dict[str, str], columns: dict[str, tuple[str, str]], at: P
 def _cell_amount(cell: str, resource: str, unit: str) -> int:
     if unit in ("m", "Mi", "M") and _GROUPED_DIGITS.fullmatch(cell):
         raise ValueError(f"{quoted(cell)} may be a fraction or thousands; write it without the dot")
-    text = cell + unit if cell[-1].isdigit() else cell
+    text = cell + unit if re.fullmatch(r"[0-9.eE+]+", cell) else cell
     amount = parse_amount(resource, text)
     if resource == MEMORY and 0 < amount < 2**24:
         raise ValueError(f"{quoted(cell)} is only {amount} bytes; add a unit such as Gi")

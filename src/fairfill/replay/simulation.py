@@ -16,7 +16,7 @@ from fairfill.model.records import Journal, Outcome
 from fairfill.model.specs import NodeSpec
 from fairfill.replay.workload import Job, Work
 
-_JOBS_PER_JOURNAL = 2000
+_JOBS_PER_JOURNAL = 1000
 # With nothing running or to come, a few timers can still start work, such as a soft gang's. This many cannot.
 _IDLE_WAKES = 1000
 
@@ -46,6 +46,7 @@ class Simulation:
                 submitted += 1
             self._settle()
             if submitted - reported >= _JOBS_PER_JOURNAL:
+                self._drop_hopeless()
                 yield core.take_journal(self._now)
                 progress(submitted - reported)
                 reported = submitted
@@ -121,6 +122,16 @@ class Simulation:
                 at = self._now + work.after_start
                 heappush(self._agenda, (at, next(self._tickets) - 2**62, job, work))
                 self._last_arrival[job.app.id] = max(at, self._last_arrival.get(job.app.id, at))
+
+    def _drop_hopeless(self) -> None:
+        """Nothing here adds nodes or raises a quota, so a job that can never fit only slows the replay."""
+        waits = list(self._core.waits(self._now))
+        hopeful = {wait.app_id for wait in waits if not wait.never_fits}
+        for wait in waits:
+            if wait.app_id not in hopeful:
+                self.unfinished.setdefault(wait.app_id, wait.message)
+                self._events.append(Aborted(wait.app_id, wait.message))
+        self._settle()
 
     def _give_up(self) -> None:
         """The machine is empty and nothing more will come, so what still waits would wait for ever."""

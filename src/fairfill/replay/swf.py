@@ -77,12 +77,12 @@ def _lines(file: io.BufferedReader, name: str) -> Iterator[tuple[int, str]]:
 
 def _numbers(texts: list[str]) -> list[float]:
     """Fields that are missing from the end count as unknown."""
-    try:
-        fields = list(map(float, texts))
-    except ValueError as error:
-        raise ValueError(
-            f"{quoted(str(error).partition(': ')[2][1:-1])} is not a number; {_JOB_LINE}"
-        ) from None
+    fields = []
+    for text in texts:
+        try:
+            fields.append(float(text))
+        except ValueError:
+            raise ValueError(f"{quoted(text)} is not a number; {_JOB_LINE}") from None
     if not math.isfinite(sum(fields)):
         raise ValueError(f"holds a number that is not finite; {_JOB_LINE}")
     if len(fields) < 5:
