@@ -31,7 +31,10 @@ def webhook(
     groups: Annotated[Many, _repeatable("--trust-group", "NAME", "The same for a group.")] = None,
     api_hosts: Annotated[Many, _repeatable("--api-host", "NAME", "A name for the API's certificate.")] = None,
     config_namespace: Annotated[
-        str, typer.Option(metavar="NAME", help="Where the queue ConfigMaps are. Default: its own namespace.")
+        str,
+        typer.Option(
+            "--namespace", metavar="NAME", help="Where the queue ConfigMaps are. Default: its own namespace."
+        ),
     ] = "",
 ) -> None:
     """Stamp pods with the user who made them, and keep the installation's certificates.

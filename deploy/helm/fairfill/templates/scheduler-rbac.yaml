@@ -19,10 +19,11 @@ rules:
   {{- if not .Values.shadow }}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  # It deletes the victims of preemption, and creates stand-ins that make autoscalers add nodes for a gang.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # Stand-ins, which make autoscalers add nodes for a gang, and the placeholders that YuniKorn left.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [patch]}
-  - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

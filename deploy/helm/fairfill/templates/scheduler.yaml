@@ -45,9 +45,7 @@ spec:
             {{- range include "fairfill.apiHosts" . | fromJsonArray }}
             - {{ print "--allow-host=" . | quote }}
             {{- end }}
-            {{- with .Values.configNamespace }}
-            - {{ print "--config-namespace=" . | quote }}
-            {{- end }}
+            - --namespace={{ include "fairfill.configNamespace" . }}
             {{- if .Values.api.anonymousRead }}
             - --anonymous-read
             {{- end }}

@@ -25,7 +25,7 @@ spec:
             - --name={{ .Release.Name }}
             - --host=
             - --port={{ $values.port }}
-            - --config-namespace={{ include "fairfill.configNamespace" . }}
+            - --namespace={{ include "fairfill.configNamespace" . }}
             {{- if not .Values.shadow }}
             - --registration={{ include "fairfill.registration" . }}
             {{- end }}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fairfill.kube.constraints.census import Census
 from fairfill.kube.constraints.neighbours import Neighbours
-from fairfill.kube.constraints.nodes import NodeRules, term_matches, tolerated
+from fairfill.kube.constraints.nodes import term_matches, tolerated
 from fairfill.kube.constraints.rules import PodRules, Term, Use
 from fairfill.kube.constraints.volumes import Volumes
 from fairfill.model.specs import NodeSpec, TaskSpec
@@ -31,7 +31,7 @@ class Judge:
         self._neighbours = Neighbours(census, task, rules, their_terms)
         self._known_terms = len(census.holders)
         # Labels matter only through these, so the pods of an indexed Job get equal judges.
-        self._identity = rules, task.node_filter, frozenset(their_terms), self._neighbours.self_matches
+        self._identity = rules, frozenset(their_terms), self._neighbours.self_matches
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Judge) and self._identity == other._identity
@@ -56,10 +56,10 @@ class Judge:
         if preferred := self._rules.preferred_nodes:
             missed = sum(each.weight for each in preferred if not term_matches(each.preference, node))
             penalty += AFFINITY_WEIGHT * missed / sum(each.weight for each in preferred)
-        if self._avoids_taints and isinstance(node_rules := self._task.node_filter, NodeRules):
+        if self._avoids_taints:
             # Any other kind of taint that it does not tolerate has ruled the node out already.
             penalty += TAINT_WEIGHT * sum(
-                not tolerated(taint, node_rules.tolerations) for taint in node.taints
+                not tolerated(taint, self._rules.tolerations) for taint in node.taints
             )
         return -penalty
 

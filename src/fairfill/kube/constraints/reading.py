@@ -107,6 +107,7 @@ def _read_shared(
             for each in affinity.node_affinity.preferred
             if each.weight > 0 and (each.preference.match_expressions or each.preference.match_fields)
         ),
+        node_rules.tolerations,
         ports,
     )
     return Rules(node_rules, _interned(pod_rules))

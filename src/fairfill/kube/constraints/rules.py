@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from fairfill.kube.constraints.fields import PreferredNodes
+from fairfill.kube.constraints.fields import PreferredNodes, Toleration
 from fairfill.kube.constraints.nodes import NodeRules
 from fairfill.model.selectors import Selector
 from fairfill.model.specs import NodeSpec
@@ -94,6 +94,7 @@ class PodRules(Rule, frozen=True):
     terms: tuple[Term, ...] = ()
     spreads: tuple[Spread, ...] = ()
     preferred_nodes: tuple[PreferredNodes, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
     uses: tuple[Use, ...] = ()
     claims: tuple[str, ...] = ()  # As `namespace/name`.
     attachments: tuple[Attachment, ...] = ()  # Of the disks that the pod names directly.

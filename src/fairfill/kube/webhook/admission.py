@@ -106,10 +106,6 @@ def admit(request: Request, policy: Policy, namespace_annotations: Mapping[str, 
             pod.set_stamp(_stamp(pod, user, policy))
         if routed:
             pod.set("/spec/schedulerName", policy.options.scheduler_names[0])
-        has_id = names.given_app_id(pod.labels, pod.annotations) or names.POD_GROUP in pod.labels
-        if not has_id and policy.gives_unique_ids(request.namespace, namespace_annotations):
-            app_id = request.namespace[:26] + names.UNIQUE_SUFFIX
-            pod.set("/metadata/labels", {**pod.labels, names.APP_ID: app_id})
     return pod.patch
 
 

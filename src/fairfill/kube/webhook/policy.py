@@ -13,7 +13,6 @@ from fairfill.model.errors import UserError
 # The second is the name of all controllers where they do not have an account each.
 SYSTEM_USERS = "^system:serviceaccount:kube-system:,^system:kube-controller-manager$"
 _ENABLE = YUNIKORN + "namespace.enableYuniKorn"
-_GENERATE_ID = YUNIKORN + "namespace.generateAppId"
 
 
 class User(Part):
@@ -44,9 +43,6 @@ class Patterns:
             except re2.error:
                 raise UserError(f"{source}: {text!r} is not a regular expression") from None
 
-    def __bool__(self) -> bool:
-        return bool(self._patterns)
-
     def match(self, *names: str) -> bool:
         return any(pattern.search(name) for pattern in self._patterns for name in names)
 
@@ -75,9 +71,6 @@ class Policy:
         self._routed = Patterns("--route-namespace", options.routed_namespaces)
         self._processed = patterns("filtering.processNamespaces")
         self._bypassed = patterns("filtering.bypassNamespaces")
-        self._labelled = patterns("filtering.labelNamespaces")
-        self._unlabelled = patterns("filtering.noLabelNamespaces")
-        self._unique_ids = flag("filtering.generateUniqueAppId", False)
 
     def trusts(self, user: User) -> bool:
         """Whether the user may make pods in other people's names."""
@@ -98,10 +91,3 @@ class Policy:
             return annotations[_ENABLE] == "true"
         chosen = self._routed.match(namespace) or (inherited and self._processed.match(namespace))
         return chosen and not self._bypassed.match(namespace)
-
-    def gives_unique_ids(self, namespace: str, annotations: Mapping[str, str]) -> bool:
-        if not self._unique_ids or _GENERATE_ID in annotations:
-            return self._unique_ids and annotations[_GENERATE_ID] == "true"
-        return (not self._labelled or self._labelled.match(namespace)) and not self._unlabelled.match(
-            namespace
-        )
