@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, contextmanager
 import httpx
 import pytest
 import uvloop
+from msgspec import json
 
 from fairfill.api.access import TokenFile
 from fairfill.api.backend import Backend
@@ -51,6 +52,7 @@ class Site:
 
     def __init__(self, folder, queues=ON_DEMAND, database=None, now=NOON, **listening):
         self.folder, self.now = folder, now
+        self.lag = 0  # How long a start takes.
         self._database = database
         self.tokens = TokenFile(folder / "api-token")
         self.listener = Listener(**{"access": self.tokens, "address": "127.0.0.1:0", **listening})
@@ -96,6 +98,7 @@ class Site:
     def act(self, decisions):
         for decision in decisions:
             if isinstance(decision, Place):
+                self.now += self.lag
                 self.engine.send(Started(decision.task.id, decision.node, self.now))
             elif isinstance(decision, Evict):
                 self.engine.send(Ended(decision.task.id, self.now, Outcome.DELETED))
@@ -152,6 +155,28 @@ class Site:
         response = self.ask(path, token, **query)
         assert response.status_code == 200, response.text
         return response.json()
+
+    def pages(self, path):
+        found = []
+        while path:
+            response = self.ask(path)
+            found.append(response.json())
+            path = response.links.get("next", {}).get("url")
+        return found
+
+    def report(self, report, token=None):
+        headers = {"Authorization": f"Bearer {token or self.tokens.token}"}
+        return self.http.post(
+            "/ws/v1/agent/reports", content=json.encode(report), headers=headers
+        ).status_code
+
+    def failing_checks(self):
+        health = self.get("/ws/v1/scheduler/healthcheck")
+        failing = {
+            each["Name"]: each["DiagnosisMessage"] for each in health["HealthChecks"] if not each["Succeeded"]
+        }
+        assert health["Healthy"] == (not failing)
+        return failing
 
     def app(self, app_id, **query):
         return self.get(f"{P}/application/{app_id}", **query)

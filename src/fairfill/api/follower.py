@@ -145,9 +145,9 @@ class Follower:
 
     def _arrive(self, record: AppRecord, now: int) -> None:
         app = self._track(record)
-        self._tally.submissions["new"] += 1
         self._told.append(Entry(_ARRIVED, now, app.user, app.id))
         if app.queue:
+            self._tally.submissions["new"] += 1
             self._told.append(Entry(_QUEUED, now, app.user, app.queue, app.id))
         if app.group:
             self._told.append(Entry(_LINKED, now, app.user, app.group, app.id))

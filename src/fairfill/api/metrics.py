@@ -17,12 +17,12 @@ from fairfill.api.queues import walk
 from fairfill.api.tally import Histogram
 from fairfill.model.access import Caller
 from fairfill.model.durations import SECOND
-from fairfill.model.records import FINAL_STATES, AppState, Outcome
+from fairfill.model.records import AppState, Outcome
 from fairfill.model.resources import MEMORY, VCORE
 from fairfill.model.views import Cause, QueueView
 
 _SCHEDULER = "yunikorn_scheduler_"
-_LIVE_STATES = [state for state in AppState if state not in FINAL_STATES]
+_QUEUED_STATES = [state for state in AppState if state not in (AppState.REJECTED, AppState.EXPIRED)]
 _RANGES = ["[0,10%]", *(f"({10 * tenth}%,{10 * tenth + 10}%]" for tenth in range(1, BUCKETS))]
 # A counter that first appears at 1 shows no increase, so those that people alert on start at 0.
 _ALWAYS_SHOWN = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.PREEMPTED, Outcome.EVICTED)
@@ -79,9 +79,13 @@ def _applications(backend: Backend) -> Iterator[Metric]:
     )
     yield _gauge(
         "yunikorn_queue_app",
-        "Applications in each queue.",
+        "The same, for each queue.",
         "queue state",
-        [((path, state.lower()), live[path, state]) for path in queues for state in _LIVE_STATES],
+        [
+            ((path, state.lower()), live[path, state] + each.finished[state])
+            for path, each in tally.queues.items()
+            for state in (_QUEUED_STATES if path else [AppState.REJECTED])
+        ],
     )
     yield _counter(
         "yunikorn_queue_app_total",
@@ -89,8 +93,8 @@ def _applications(backend: Backend) -> Iterator[Metric]:
         "queue state",
         [
             ((path, state.lower()), each.finished[state])
-            for path, each in queues.items()
-            for state in (AppState.COMPLETED, AppState.FAILED)
+            for path, each in tally.queues.items()
+            for state in ((AppState.COMPLETED, AppState.FAILED) if path else [AppState.REJECTED])
         ],
     )
     yield _histogram(

@@ -28,7 +28,8 @@ class JsonLine(Response[T]):
 
     def render(self, content: Any, media_type: str, *args: Any, **kwargs: Any) -> bytes:
         body = super().render(content, media_type, *args, **kwargs)
-        return body + b"\n" if media_type == "application/json" and body is not content else body
+        is_json = media_type == "application/json" and content is not None and body is not content
+        return body + b"\n" if is_json else body
 
 
 def encoded(body: bytes, headers: Mapping[str, str] = {}, media_type: str = JSON) -> Response[Any]:
@@ -55,7 +56,7 @@ def answer_error(request: AnyRequest, error: Exception) -> Response[bytes]:
             )
         case ValidationException(extra=list(faults)):
             status, message = 400, "; ".join(f"{fault.get('key')}: {fault['message']}" for fault in faults)
-        case HTTPException():
+        case HTTPException() if error.status_code != 500:
             status, message, headers = error.status_code, error.detail, error.headers
         case LedgerError():
             status, message = 503, str(error)

@@ -65,35 +65,35 @@ async def list_queue_applications(
     return await _page(request, backend, caller, _narrowed(asked, queue=path, subtree=False, states=states))
 
 
-@get(IN_PARTITION + "/queue/{queue:str}/applications/{group_of_states:str}", dependencies=_SEARCHES)
+@get(IN_PARTITION + "/queue/{queue:str}/applications/{stage:str}", dependencies=_SEARCHES)
 async def list_active_queue_applications(
     request: AnyRequest,
     backend: TheBackend,
     caller: TheCaller,
     asked: Asked,
     queue: FromPath[str],
-    group_of_states: Annotated[str, PathParameter(schema_extra={"enum": ["active"]})],
+    stage: Annotated[str, PathParameter(schema_extra={"enum": ["active"]})],
     status: Status = "",
 ) -> Response[list[Application]]:
     """The live applications of this very queue."""
     path = queue_path(queue)
     if not _exists(backend, caller, path):
         raise not_found("Queue")
-    states = _states(group_of_states, ["active"], status, asked)
+    states = _states(stage, ["active"], status, asked)
     return await _page(request, backend, caller, _narrowed(asked, queue=path, subtree=False, states=states))
 
 
-@get(IN_PARTITION + "/applications/{group_of_states:str}", dependencies=_SEARCHES)
+@get(IN_PARTITION + "/applications/{stage:str}", dependencies=_SEARCHES)
 async def list_partition_applications(
     request: AnyRequest,
     backend: TheBackend,
     caller: TheCaller,
     asked: Asked,
-    group_of_states: Annotated[str, PathParameter(schema_extra={"enum": list(STATE_GROUPS)})],
+    stage: Annotated[str, PathParameter(schema_extra={"enum": list(STATE_GROUPS)})],
     status: Status = "",
 ) -> Response[list[Application]]:
     """Applications that are active, rejected or completed. Failed ones count as completed."""
-    states = _states(group_of_states, list(STATE_GROUPS), status, asked)
+    states = _states(stage, list(STATE_GROUPS), status, asked)
     return await _page(request, backend, caller, _narrowed(asked, states=states))
 
 

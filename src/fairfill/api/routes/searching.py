@@ -19,6 +19,7 @@ _STATES = {state.lower(): state for state in AppState}
 _SORTS = {sort.lower(): sort for sort in Sort}
 _CURSOR = re.compile(r"(-?[0-9]{1,19})_([0-9]{1,19})_([0-9]{1,19})")
 _FILTERS = ("applicationState", "user", "queue", "group", "namespace", "since", "until", "limit")
+_OTHER_WORDS = {"state": "applicationState", "username": "user", "queuename": "queue"}
 _MOMENT = "Such as 2027-01, 2027-01-31T09:00Z or 7d."
 
 
@@ -84,7 +85,7 @@ def _state(name: str) -> AppState:
 
 def _refuse_near_misses(request: AnyRequest) -> None:
     """Ignoring a misspelt filter would give an answer that looks right and is not."""
-    meant = {name.lower(): name for name in _FILTERS} | {"state": "applicationState"}
+    meant = {name.lower(): name for name in _FILTERS} | _OTHER_WORDS
     for given in set(request.query_params) - {*_FILTERS, "status"}:
         for close in get_close_matches(given[:40].lower(), meant, n=1, cutoff=0.7):
             raise UserError(f"there is no parameter {given[:40]!r}; did you mean {meant[close]}?")
