@@ -70,4 +70,9 @@ def member(app_id, name, queue=None, user=None, labels=None, annotations=None, *
 def owner(created):
     """An owner reference to an object that the API server has returned."""
     meta = created["metadata"]
-    return {"apiVersion": created["apiVersion"], "kind": created["kind"], "name": meta["name"], "uid": meta["uid"]}
+    return {
+        "apiVersion": created["apiVersion"],
+        "kind": created["kind"],
+        "name": meta["name"],
+        "uid": meta["uid"],
+    }

@@ -150,6 +150,13 @@ class Workloads:
             name: found["reason"] for name, each in self.all().items() if (found := waiting_condition(each))
         }
 
+    def until_reasons_are(self, expected):
+        def they_are():
+            assert (found := self.reasons()) == expected, found
+            return True
+
+        eventually(they_are)
+
     def until_told(self, name, reason):
         eventually(lambda: self.reasons().get(name) == reason)
         return waiting_condition(self.get(name))["message"]

@@ -1,0 +1,138 @@
+"""Binding through a real API server, beside tuned kube-scheduler: `python -m bench.kubernetes [ROW...]`."""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import uvloop
+
+from bench._cluster import (
+    bindings,
+    copy_of,
+    cpu_seconds,
+    create_all,
+    events_written,
+    fairfill,
+    kube_scheduler,
+    peak_mebibytes,
+    seed,
+    session_for,
+)
+from bench._report import report
+from tests.support.control_plane import ControlPlane
+from tests.support.kube_objects import NODES, PODS, node, pod
+
+SCHEDULERS = {"kube-scheduler": kube_scheduler, "Fairfill": fairfill}
+ZONE = "topology.kubernetes.io/zone"
+
+
+def nodes(count):
+    return (node(f"node-{i}", cpu=32, memory="128Gi", labels={ZONE: f"zone-{i % 5}"}) for i in range(count))
+
+
+def plain_pod(i, **spec):
+    """Applications of ten pods, in 137 sizes."""
+    app, shape = f"app-{i // 10}", i // 10 % 137
+    return pod(
+        f"pod-{i}", f"{100 + 5 * shape}m", f"{128 + 8 * shape}Mi", labels={"applicationId": app}, **spec
+    )
+
+
+def mixed_pod(i):
+    """A third of the applications spread over zones, and a third keep their pods on different nodes."""
+    own = {"labelSelector": {"matchLabels": {"applicationId": f"app-{i // 10}"}}}
+    spread = {**own, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    apart = {
+        "requiredDuringSchedulingIgnoredDuringExecution": [{**own, "topologyKey": "kubernetes.io/hostname"}]
+    }
+    rules = [{}, {"topologySpreadConstraints": [spread]}, {"affinity": {"podAntiAffinity": apart}}]
+    return plain_pod(i, **rules[i // 10 % 3])
+
+
+async def throughput(folder, node_count, pod_count, make_pod=plain_pod, kind="pods"):
+    await seed(folder / "seed", nodes(node_count), map(make_pod, range(pod_count)))
+    work, rates = f"Bind {pod_count:,} {kind} on {node_count:,} nodes", []
+    for name, scheduler in SCHEDULERS.items():
+        with copy_of(folder / "seed", folder / name) as plane:
+            running = scheduler(plane)
+            async with session_for(plane) as session, bindings(session) as more:
+                launched = time.perf_counter()
+                with running as process:
+                    watched = (process, plane.apiserver, plane.etcd)
+                    first, before = (await more(1))[0], cpu_seconds(*watched)
+                    last, after = (await more(pod_count - 1))[-1], cpu_seconds(*watched)
+                    events, written = await events_written(session, pod_count)
+                    peak = peak_mebibytes(process)
+        rates.append(pod_count / (last - first))
+        cpu = " + ".join(f"{end - start:.1f}" for start, end in zip(before, after, strict=True))
+        report(f"{work}: {name}, first to last", f"{rates[-1]:,.0f} pods/s")
+        report(
+            "  from launch: last binding; last event", f"{last - launched:.1f} s; {written - launched:.1f} s"
+        )
+        report("  events written; peak memory", f"{events:,}; {peak:,.0f} MiB")
+        report("  CPU while binding: scheduler + API server + etcd", f"{cpu} s")
+    report(
+        f"{work}: Fairfill against kube-scheduler",
+        f"{rates[1] / rates[0]:.2f}x",
+        "2x",
+        rates[1] >= 2 * rates[0],
+    )
+
+
+async def latency(folder, warm_up=20, count=400):
+    await seed(folder / "seed", nodes(500), ())
+    results = []
+    for name, scheduler in SCHEDULERS.items():
+        with copy_of(folder / "seed", folder / name) as plane, scheduler(plane):
+            async with session_for(plane) as session, bindings(session) as more:
+                waits = []
+                for i in range(warm_up + count):
+                    began = time.perf_counter()
+                    async with session.post(PODS, json=plain_pod(10 * i)):
+                        waits.append(1000 * ((await more(1))[0] - began))
+                    await asyncio.sleep(0.02)
+        cuts = statistics.quantiles(waits[warm_up:], n=100)
+        results.append((cuts[49], cuts[98]))
+        met = all(ours <= theirs for theirs, ours in zip(*results, strict=True)) if results[1:] else None
+        measured = "{:.1f} ms; {:.1f} ms".format(*results[-1])
+        report(f"One pod, created to bound, p50; p99: {name}", measured, "no slower", met)
+
+
+async def memory(folder, node_count=5000, running=145_000, waiting=5000):
+    """Most of the pods already run, as after a restart in a full cluster."""
+    with ControlPlane(folder) as plane:
+        await create_all(plane, NODES, nodes(node_count))
+        await create_all(
+            plane, PODS, (plain_pod(i, nodeName=f"node-{i % node_count}") for i in range(running))
+        )
+        await create_all(plane, PODS, map(plain_pod, range(running, running + waiting)))
+        scheduler = fairfill(plane)
+        async with session_for(plane) as session, bindings(session) as more:
+            launched = time.perf_counter()
+            with scheduler as process:
+                times = await more(waiting)
+                await events_written(session, waiting)
+                peak = peak_mebibytes(process)
+    work = f"{node_count:,} nodes and {running + waiting:,} pods"
+    report(f"{work}: launch to first binding", f"{times[0] - launched:.1f} s")
+    report(f"{work}: binding the last {waiting:,}", f"{waiting / (times[-1] - times[0]):,.0f} pods/s")
+    report(f"{work}: peak memory", f"{peak:,.0f} MiB", "1 GiB", peak < 1024)
+
+
+ROWS = {
+    "small": lambda folder: throughput(folder, 500, 5000),
+    "large": lambda folder: throughput(folder, 2000, 10_000),
+    "latency": latency,
+    "mix": lambda folder: throughput(folder, 500, 5000, mixed_pod, "mixed pods"),
+    "memory": memory,
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - ROWS.keys():
+        sys.exit(f"no row named {', '.join(sorted(unknown))}; choose from {', '.join(ROWS)}")
+    for row in sys.argv[1:] or ROWS:
+        with tempfile.TemporaryDirectory() as scratch:
+            uvloop.run(ROWS[row](Path(scratch)))

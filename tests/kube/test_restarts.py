@@ -1,0 +1,96 @@
+"""What a server finds when it starts: its own past, or YuniKorn's."""
+
+import json
+import time
+
+from fairfill.model.durations import SECOND
+from tests.support.kube_objects import eventually, member, node
+from tests.support.kube_server import KubeServer
+from tests.support.queue_files import queue_file
+
+Y = "yunikorn.apache.org/"
+
+
+def spans(server, app_id):
+    return {task["name"].removeprefix("default/"): task for task in server.app(app_id)["tasks"]}
+
+
+def test_after_kill_9_every_pod_is_billed_once_from_its_binding_to_its_end(work, tmp_path):
+    work.add_nodes(node("n", cpu=16))
+    queues = queue_file("- {name: a}\n- {name: gone}")
+    with KubeServer(tmp_path, work.cluster.kubeconfig, queues=queues) as server:
+        names = ["ended-before", "goes-on", "ends-unseen", "deleted-unseen"]
+        work.create(
+            *(member("app", name, "root.a", cpu=2) for name in names), member("old", "old", "root.gone")
+        )
+        work.until_bound(*names, "old")
+        work.finish("ended-before")
+        eventually(lambda: spans(server, "app")["ended-before"].get("end"))
+        before, submitted = spans(server, "app"), server.app("app")["submissionTime"]
+        server.kill()
+
+        work.create(member("app", "ran-unseen"), member("app", "waits"))
+        work.bind("ran-unseen", "n")
+        end = int(time.time()) + 1
+        eventually(lambda: time.time() > end)
+        work.finish("ends-unseen", exit_code=3, at=end)
+        work.finish("ran-unseen", at=end)
+        work.delete("deleted-unseen")
+        eventually(lambda: time.time() > end + 1)
+        server.queue_file.write_text(queue_file("- {name: a, resources: {max: {vcore: 1}}}"))
+        server.start()
+
+        after = spans(server, "app")
+        assert len(server.app("app")["tasks"]) == 5
+        assert server.app("app")["submissionTime"] == submitted
+        assert all(after[name]["start"] == before[name]["start"] for name in names)
+        assert after["ended-before"] == before["ended-before"]
+        assert after["ends-unseen"]["end"] == after["ran-unseen"]["end"] == end * SECOND
+        assert (after["ends-unseen"]["outcome"], after["ends-unseen"]["exitCode"]) == ("failed", 3)
+        assert after["deleted-unseen"]["estimated"]
+        # The lower maximum and the missing queue stop new work, and drop nothing that runs.
+        assert scheduler_holds(server, "n") == {"default/goes-on", "default/old"}
+        work.until_told("waits", "QueueMaximum")
+        assert "Standing by" not in server.log
+
+
+def scheduler_holds(server, node_name):
+    running = {each["allocationKey"] for each in server.node(node_name)["allocations"]}
+    apps = (server.app(app["applicationID"]) for app in server.get("/ws/v1/apps"))
+    return {task["name"] for app in apps for task in app["tasks"] if task["taskId"] in running}
+
+
+def test_taking_over_from_yunikorn_keeps_its_queues_its_pods_and_its_gangs_room(work, tmp_path):
+    def config_map(name, queues):
+        return {"metadata": {"name": name}, "data": {"queues.yaml": queue_file(queues)}}
+
+    maps = "/api/v1/namespaces/default/configmaps"
+    work.cluster.create(maps, config_map("yunikorn-defaults", "- {name: ignored}"))
+    work.cluster.create(
+        maps, config_map("yunikorn-configs", "- {name: spark}\n- {name: b, maxapplications: 1}")
+    )
+    work.add_nodes(node("n", cpu=3))
+    groups = [{"name": role, "minMember": 1, "minResource": {"cpu": 1}} for role in ("driver", "executor")]
+    gang = {Y + "task-groups": json.dumps(groups)}
+    theirs = {"queue": "root.spark", "schedulerName": "yunikorn"}
+    marker = {"internal.yunikorn.apache.org/placeholder": "true", Y + "task-group-name": "executor"}
+    work.create(
+        member("pi", "driver", annotations={**gang, Y + "task-group-name": "driver"}, nodeName="n", **theirs),
+        member("pi", "tg-pi-executor-x", annotations={**gang, **marker}, nodeName="n", **theirs),
+        member("greedy", "greedy", "root.b", cpu=2, schedulerName="yunikorn"),
+    )
+
+    with KubeServer(tmp_path, work.cluster.kubeconfig, "--scheduler-name", "yunikorn") as server:
+        eventually(lambda: "greedy" in work.reasons())
+        assert work.all().keys() == {"driver", "greedy"}
+        work.create(member("pi", "executor", annotations={Y + "task-group-name": "executor"}, **theirs))
+        work.until_bound("executor")
+
+        work.create(member("first", "first", "root.b", cpu=None, schedulerName="yunikorn"))
+        work.until_bound("first")
+        work.create(member("second", "second", "root.b", cpu=None, schedulerName="yunikorn"))
+        work.until_told("second", "ApplicationLimit")
+        work.cluster.patch(f"{maps}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b, max: 2}"))
+        eventually(lambda: not server.health()["Queue file"]["Succeeded"])
+        work.cluster.patch(f"{maps}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b}"))
+        work.until_bound("second")
