@@ -55,7 +55,7 @@ export function amount(resource, value = 0) {
 /** `3 of 8 cores`, or `512 MiB of 2 TiB` when one unit would not suit both. */
 export function amountOf(resource, part = 0, whole) {
   const { size } = unitFor(resource, whole);
-  const isTiny = isBytes(resource) && part > 0 && part < size / 10;
+  const isTiny = isBytes(resource) && part > 0 && part < size;
   return `${isTiny ? amount(resource, part) : number(part / size)} of ${amount(resource, whole)}`;
 }
 

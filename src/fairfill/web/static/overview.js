@@ -65,7 +65,7 @@ export const overview = {
         stat(
           "Running",
           count(now.runningTasks, "task"),
-          `${count(now.runningApps, "application")} on ${count(nodes, "node")}`,
+          `${count(now.runningApps, "app")} on ${count(nodes, "node")}`,
         ),
         stat(
           "Waiting",
@@ -77,7 +77,7 @@ export const overview = {
       ),
       samples.length > 1 &&
         h(
-          ".charts",
+          ".charts.compact",
           resources.map((resource) => resourceChart(resource, samples)),
           taskChart(samples),
         ),
@@ -88,14 +88,13 @@ export const overview = {
 
 function resourceStat(resource, { capacity, requested, measured, used }) {
   const whole = capacity[resource];
+  const isMeasured = measured[resource] > 0 && resource in used;
   const reallyUsed =
-    measured[resource] && resource in used
-      ? ` · ${percent(share(used[resource], measured[resource]))} used`
-      : "";
+    isMeasured && h("small.used", `${percent(share(used[resource], measured[resource]))} used`);
   return stat(
     `${resourceName(resource)} requested`,
-    percent(share(requested[resource], whole)),
-    amountOf(resource, requested[resource], whole) + reallyUsed,
+    [percent(share(requested[resource], whole)), reallyUsed],
+    amountOf(resource, requested[resource], whole),
     meter(whole, [["requested", requested[resource]]]),
   );
 }
@@ -128,7 +127,7 @@ function resourceChart(resource, samples) {
   const note =
     resource in LENT &&
     coverage < 0.9 &&
-    (coverage ? `Use is measured on ${percent(coverage)} of it` : "Run fairfill agent to measure use");
+    (coverage ? `Use is measured on ${percent(coverage)} of it` : "No agent measures real use");
   const label = `${resourceName(resource)} over time`;
   const times = samples.map(({ timestamp }) => timestamp);
   return card(

@@ -40,7 +40,7 @@ export function windowOf({ period, from, to }) {
     since: dayText(since),
     until: dayText(until),
     step,
-    tz: Intl.DateTimeFormat().resolvedOptions().timeZone,
+    timeZone: Intl.DateTimeFormat().resolvedOptions().timeZone,
   };
 }
 

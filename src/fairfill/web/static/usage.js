@@ -46,7 +46,7 @@ export const usage = {
       download("usage", { ...asked, format: "csv" }, fileName).catch((error) => alert(error.message));
     return heading(
       "Usage",
-      `Days begin at midnight in ${asked.tz}.`,
+      `Days begin at midnight in ${asked.timeZone}.`,
       tabs(
         "by",
         "Group by",
