@@ -34,6 +34,8 @@ def seed(
     rng = random.Random(count)
     with Ledger.open(state, url) as ledger:
         ledger.take_over()
+        if url is None:  # A server writes less at a time, and has no need of so large a cache.
+            ledger.database.outside_transaction("PRAGMA cache_size = -1000000")
         for first in range(0, count, 50_000):
             numbers = range(first, min(count, first + 50_000))
             journals = [

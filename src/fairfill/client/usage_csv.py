@@ -50,8 +50,11 @@ def _row_lines(report: UsageReport) -> Iterator[_Line]:
         waits = (Decimal(row.total_wait) / (row.applications or 1), Decimal(row.longest_wait))
         yield [
             *(row.start, row.end, *(row.key[key] for key in keys), str(row.subtotal).lower()),
-            *("" if row.cost is None else row.cost, report.currency),
-            *(row.applications, *(wait / SECOND for wait in waits), row.estimated_ends),
+            "" if row.cost is None else row.cost,
+            report.currency,
+            row.applications,
+            *(wait / SECOND for wait in waits),
+            row.estimated_ends,
             *(hours(amounts_of(row, kind), resource) for kind, resource in [*columns, *others]),
         ]
 
@@ -62,7 +65,8 @@ def _waste_lines(apps: list[WastefulApp], currency: str) -> Iterator[_Line]:
     for app in apps:
         yield [
             *(app.application, app.run, app.user, app.queue),
-            *("" if app.idle_cost is None else app.idle_cost, currency),
+            "" if app.idle_cost is None else app.idle_cost,
+            currency,
             *(hours(getattr(app, kind), resource) for kind, resource in columns),
         ]
 

@@ -1,0 +1,229 @@
+"""The usage route and `fairfill usage`, on a real server."""
+
+import csv
+import io
+from decimal import Decimal
+
+import pytest
+from msgspec.structs import replace
+from typer.testing import CliRunner
+
+from fairfill.cli.main import app
+from fairfill.model.durations import HOUR, MINUTE, SECOND
+from fairfill.model.errors import UserError
+from fairfill.model.records import Journal, Measurement, Outcome
+from fairfill.model.resources import BATCH_CPU, GPU
+from tests.support.api_site import GIB, running_site, site  # noqa: F401
+from tests.support.journals import at, job
+
+USAGE = "/ws/v1/usage"
+MAY = at("2026-05-10T00:00Z")
+FORMULAS = ["=1+1", "+cmd", "-2", "@SUM(A1)", " =1", "\t=1", "a;=1", "a\n=1", '"=1', "\x1b[2Jx"]
+
+
+def cores(count, **more):
+    return {"vcore": count * 1000, **more}
+
+
+def add_history(ledger):
+    """May 2026 has ordinary work, and June has awkward names."""
+    ann = {"queue": "root.eng.etl", "groups": ("dev", "ops"), "labels": {"project": "maps"}}
+    bo = {"user": "bo", "queue": "root.eng.ml"}
+    journals = [
+        job(1, MAY, MAY + 2 * HOUR, resources=cores(4, memory=8 * GIB), wait=MINUTE, **ann),
+        job(2, MAY, MAY + HOUR, resources=cores(1, **{GPU: 2}), instance_type="p4", wait=3 * MINUTE, **bo),
+        job(3, MAY, MAY + HOUR, resources=cores(3), outcome=Outcome.PREEMPTED, **bo),
+        job(4, MAY, MAY + HOUR, resources=cores(5), placeholder=True, **bo),
+        job(5, MAY, MAY + HOUR, resources={BATCH_CPU: 10_000}, estimated=True, **bo),
+        *(job(10 + n, MAY + 800 * HOUR, MAY + 801 * HOUR, user=name) for n, name in enumerate(FORMULAS)),
+    ]
+    measured = [
+        Measurement("task-1", MAY + 2 * HOUR, 2 * HOUR, 2 * GIB),
+        Measurement("task-2", MAY + HOUR // 2, HOUR // 4, 0),
+        Measurement("task-3", MAY + HOUR, 4 * HOUR, 0),
+    ]
+    ledger.write(journals, measured)
+
+
+@pytest.fixture(scope="module")
+def billed(tmp_path_factory):
+    with running_site(tmp_path_factory.mktemp("usage")) as running:
+        add_history(running.ledger)
+        yield running
+
+
+@pytest.fixture
+def prices(tmp_path):
+    path = tmp_path / "prices.yaml"
+    path.write_text("""
+        currency: EUR
+        perHour: {cpu: 0.1, memory: 0.01, gpu: 2}
+        instanceTypes: {p4: {gpu: 3}}
+        factors: {borrowed: 0.25, preempted: 0}
+    """)
+    return path
+
+
+def usage(server, *words):
+    words = ["usage", *map(str, words), "--server", server.url]
+    return CliRunner().invoke(app, words, catch_exceptions=False)
+
+
+def cells(output):
+    return [[cell.strip() for cell in line.split("  ") if cell.strip()] for line in output.splitlines()]
+
+
+def core_hours(use):
+    return Decimal(use.get("requested", {}).get("vcore", 0)) / 3_600_000
+
+
+def test_a_job_across_the_end_of_january_is_split_between_the_months(site):  # noqa: F811
+    """Known fault 4."""
+    site.now = at("2027-01-31T23:00Z")
+    site.submit("nightly", cores=4)
+    site.advance(2 * 3600)
+    while_running = site.get(USAGE, since="2027-01", step="month")
+    site.advance(3600)
+    site.end("nightly-0")
+    site.advance(3600)
+
+    assert [core_hours(row) for row in while_running["rows"]] == [4, 4]
+    assert [
+        core_hours(site.get(USAGE, period=month)["total"]) for month in ("2027-01", "2027-02", "2027")
+    ] == [4, 8, 12]
+    in_the_azores = site.get(USAGE, period="2027", step="month", timeZone="Atlantic/Azores")["rows"]
+    assert [(row["start"], core_hours(row)) for row in in_the_azores] == [
+        ("2027-01-01T00:00:00-01:00", 8),
+        ("2027-02-01T00:00:00-01:00", 4),
+    ]
+
+
+def test_huge_totals_keep_every_digit_and_a_clock_that_steps_back_gives_no_negative_time(site):  # noqa: F811
+    backwards = job(2, MAY, MAY + HOUR)
+    backwards = Journal(MAY, backwards.apps, [replace(backwards.intervals[0], end=MAY - HOUR)])
+    site.ledger.write([job(1, MAY, MAY + 10**7 * SECOND + 1, resources={"memory": 2**63 - 1}), backwards])
+    site.ledger.roll_up()
+
+    total = site.get(USAGE, period="2026")["total"]
+
+    assert total["requested"] == {"memory": "92233720368547767293372036.854775807"}
+
+
+def test_kinds_of_use_waits_and_cost_are_shown_apart(billed, prices):
+    done = usage(billed, "2026-05", "--prices", prices)
+
+    heading, ann, bo, total = cells(done.stdout)
+    assert dict(zip(heading, zip(ann, bo, total, strict=True), strict=True)) == {
+        "USER": ("ann", "bo", "TOTAL"),
+        "CORE-H": ("8.00", "1.00", "9.00"),
+        "GIB-H": ("16.00", "-", "16.00"),
+        "GPU-H": ("-", "2.00", "2.00"),
+        "BORROWED CORE-H": ("-", "10.00", "10.00"),
+        "PREEMPTED CORE-H": ("-", "3.00", "3.00"),
+        "HELD CORE-H": ("-", "5.00", "5.00"),
+        "MEASURED CORE-H": ("2.00", "4.25", "6.25"),
+        "CPU USED": ("25%", "121%", "54%"),
+        "MEMORY USED": ("25%", "-", "25%"),
+        "APPS": ("1", "4", "5"),
+        "MEAN WAIT": ("1m", "45s", "48s"),
+        "MAX WAIT": ("1m", "3m", "3m"),
+        "COST EUR": ("0.96", "6.85", "7.81"),
+    }
+    assert "The end of 1 of the tasks is estimated" in done.stderr
+
+
+def test_queues_come_with_their_subtree_totals(billed):
+    rows = cells(usage(billed, "May 2026", "--by", "queues,day", "--queue", "ENG").stdout)
+    assert [row[:3] for row in rows[1:-1]] == [
+        ["2026-05-10", "root.*", "9.00"],
+        ["2026-05-10", "root.eng.*", "9.00"],
+        ["2026-05-10", "root.eng.etl", "8.00"],
+        ["2026-05-10", "root.eng.ml", "1.00"],
+    ]
+
+
+def test_the_most_wasteful_come_first(billed, prices):
+    assert cells(usage(billed, "2026-05", "--waste", "--prices", prices).stdout)[1:] == [
+        ["app-1", "ann", "root.eng.etl", "8.00", "25%", "16.00", "25%", "0.72"],
+        ["app-2", "bo", "root.eng.ml", "0.50", "50%", "-", "-", "0.025"],
+    ]
+    lines = csv.DictReader(
+        io.StringIO(usage(billed, "--since", "2026-05-10T01:00", "--waste", "--csv").stdout)
+    )
+    assert [(line["application"], line["measured_vcore_core_hours"]) for line in lines] == [("app-1", "1")]
+
+
+def test_csv_is_in_hours_and_the_same_from_the_command_and_the_route(billed):
+    text = billed.ask(USAGE, period="2026-05", by="label:project", format="csv").text
+    assert usage(billed, "2026-05", "--by", "label:project", "--csv").stdout.splitlines() == text.splitlines()
+
+    columns = (
+        "label:project",
+        "requested_vcore_core_hours",
+        "requested_nvidia.com/gpu_hours",
+        "mean_wait_seconds",
+    )
+    found = [[line[name] for name in columns] for line in csv.DictReader(io.StringIO(text))]
+    assert found == [["", "1", "2", "45"], ["maps", "8", "0", "60"]]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_no_name_becomes_a_formula_or_steers_the_terminal(billed, delimiter):
+    text = usage(billed, "2026-06", "--csv").stdout
+    lines = list(csv.reader(io.StringIO(text), delimiter=delimiter))
+
+    assert len(lines) == 1 + len(FORMULAS)
+    assert not [cell for line in lines for cell in line if cell.lstrip(' "').startswith(tuple("=+-@"))]
+    assert "\x1b" not in text + usage(billed, "2026-06").stdout
+
+
+def test_an_application_is_priced_over_its_whole_life(billed):
+    query = {"application": "app-1", "by": "application", "prices": '{"perHour": {"vcore": "0.5"}}'}
+    assert [(row["key"], row["cost"]) for row in billed.get(USAGE, **query)["rows"]] == [
+        ({"application": "app-1", "run": "1"}, "4")
+    ]
+
+
+@pytest.fixture
+def guarded(tmp_path, monkeypatch):
+    """It asks for tokens, as it would on any address but loopback."""
+    monkeypatch.setattr("fairfill.api.server.is_loopback", lambda _: False)
+    with running_site(tmp_path) as running:
+        add_history(running.ledger)
+        yield running
+
+
+def test_people_see_only_their_own_usage(guarded):
+    token = guarded.tokens.token_for("bo")
+    report = guarded.get(USAGE, token, period="2026", by="user", waste=5)
+
+    assert [row["key"] for row in report["rows"]] == [{"user": "bo"}]
+    assert ([each["user"] for each in report["waste"]], core_hours(report["total"])) == (["bo"], 1)
+    assert guarded.get(USAGE, token, application="app-1")["total"] == {}
+    assert guarded.ask(USAGE, token, user="ann").status_code == 403
+    assert guarded.ask(USAGE).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ({"period": "01/05/2026"}, "ambiguous"),
+        ({"period": "2026", "since": "7d"}, "either a period, or since and until"),
+        ({"since": "2030"}, "the window is empty"),
+        ({"by": "colour"}, "cannot group by 'colour'; choose from user"),
+        ({"users": "ann"}, "there is no parameter 'users'"),
+        ({"user": ["ann", "bo"]}, "user may be given only once"),
+        ({"since": "1990", "step": "hour"}, "over 10,000 periods"),
+        ({"prices": '{"perHour": {"vcore": "1e999999999"}}'}, "prices: prices and factors must be from 0"),
+    ],
+)
+def test_a_doubtful_question_is_refused_with_its_cause(billed, query, cause):
+    answer = billed.ask(USAGE, **query)
+    assert answer.status_code == 400
+    assert cause in answer.json()["message"]
+
+
+def test_a_report_with_too_many_rows_is_refused(site):  # noqa: F811
+    site.ledger.write(job(run, at("2026-01-01T00:00Z"), None, user=f"user-{run}") for run in range(12))
+    with pytest.raises(UserError, match="over 100,000 rows"):
+        usage(site, "2026", "--step", "hour")
