@@ -109,6 +109,11 @@ def test_mistakes_in_the_yaml(text, message):
     assert message in only_error(text)
 
 
+def filtered(pattern, rules=1):
+    rule = f"{{name: user, filter: {{users: ['{pattern}']}}}},"
+    return queue_file(partition=f"placementrules: [{rule * rules}]")
+
+
 def alias_bomb(seed):
     levels = "".join(f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 10)}]\n" for n in range(1, 5))
     return f"l0: &l0 {seed}\n{levels}"
@@ -124,9 +129,12 @@ def alias_bomb(seed):
         (alias_bomb("x" * 100_000), "400,000 values"),
         (queue_file("[{name: q, queues: " * 40 + "[]" + "}]" * 40), "32 levels"),
         (queue_file(root=f"properties: {dict.fromkeys(range(300), 1)}"), "256 entries"),
-        (queue_file(partition=f"placementrules: [{'{name: user},' * 1001}]"), "1000 rules"),
+        (queue_file(partition=f"placementrules: [{'{name: user},' * 1001}]"), "1,000 rules"),
+        (queue_file(f"[{'{name: q},' * 20_000}]"), "20,000 queues"),
+        (filtered("(a|b)" * 30_000), "100,000 characters"),
+        (filtered(r"\pL{40}", rules=100), "1,000,000 instructions"),
     ],
-    ids=["size", "nesting", "nested aliases", "alias bomb", "text bomb", "queues", "entries", "rules"],
+    ids=range(11),
 )
 def test_input_past_a_limit_is_refused_and_the_limit_is_named(text, limit):
     assert f"limit of {limit}" in only_error(text)

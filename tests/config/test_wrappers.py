@@ -107,6 +107,13 @@ def test_the_operators_configmap_wins_key_by_key():
     assert loaded.extra == {"log.level": "DEBUG", "kubernetes.qps": "5"}
 
 
+def test_a_switch_that_is_not_honoured_draws_a_warning():
+    switches = {"service.disableGangScheduling": "true", "service.enableConfigHotRefresh": "true"}
+    assert "disableGangScheduling: has no effect" in only_warning(
+        config_from_configmaps([configmap(data=switches)])
+    )
+
+
 def test_without_configmaps_the_built_in_queues_apply_quietly():
     loaded = config_from_configmaps([])
     assert ([rule.value for rule in loaded.partition.rules], loaded.warnings) == (["namespace"], ())

@@ -8,6 +8,8 @@ from fairfill.config.document import Filter
 from fairfill.config.problems import Place, quoted
 from fairfill.model.queues import WILDCARD, Acl, NameMatch, RuleFilter
 
+MAX_PATTERN_TEXT = 100_000
+MAX_PATTERN_PROGRAM = 1_000_000
 NAMES = {
     "user": re.compile(r"[_a-zA-Z][a-zA-Z0-9:#/_.@-]*[$]?"),
     "group": re.compile(r"[_a-zA-Z][a-zA-Z0-9:_.-]*"),
@@ -78,14 +80,17 @@ def _match(entries: list[str], kind: str, at: Place) -> NameMatch:
         if not NAMES[kind].fullmatch(entry):
             at.error(f"{quoted(entry)} is neither a {kind} name nor a regular expression", NAME_RULES[kind])
         return NameMatch(frozenset(entries))
+    at.count("characters of regular expressions", len(entry), MAX_PATTERN_TEXT)
     # RE2 is the dialect that YuniKorn's files use, and no name can make it backtrack.
     options = re2.Options()
     options.log_errors = False
     options.max_mem = 2**20
     try:
-        return NameMatch(pattern=entry, search=re2.compile(entry, options).search)
+        compiled = re2.compile(entry, options)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace")[:80]
         fix = "write .* for any text, and escape other signs with a backslash"
         at.error(f"{quoted(entry)} is not an RE2 regular expression ({reason})", fix)
         return NameMatch()
+    at.count("instructions in compiled regular expressions", compiled.programsize, MAX_PATTERN_PROGRAM)
+    return NameMatch(pattern=entry, search=compiled.search)

@@ -12,6 +12,7 @@ from fairfill.config.problems import Place, quoted
 from fairfill.config.yaml_tree import Node
 
 MAX_ENTRIES = 256
+MAX_QUEUES = 20_000
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "on"), True),
     **dict.fromkeys(("false", "no", "n", "off"), False),
@@ -98,6 +99,8 @@ def _struct(node: Node, struct: inspect.StructType, at: Place) -> Any:
 
 def _list(node: Node, kind: inspect.Type, at: Place) -> list[Any]:
     values: list[Any] = []
+    if isinstance(kind, inspect.StructType) and kind.cls in (Partition, Queue):
+        at.count("queues", len(node.items), MAX_QUEUES)
     for item in node.items:
         if item.value is not None:
             place = at.add(len(values), item.line, _label(item, kind, at))

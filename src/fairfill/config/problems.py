@@ -1,5 +1,6 @@
 """Errors and warnings about a file, each with its file, line, key, cause and a likely fix."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -43,6 +44,7 @@ class Findings:
     def __init__(self) -> None:
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
+        self.counts: Counter[str] = Counter()
 
     def error(self, problem: Problem) -> None:
         self.errors.append(problem)
@@ -92,6 +94,13 @@ class Place:
 
     def warn(self, cause: str, fix: str = "") -> None:
         self.findings.warn(Problem(self.file, self.line, self.key, cause, fix))
+
+    def count(self, what: str, amount: int, limit: int) -> None:
+        """Refuses the file at once when its total of something that takes time passes the limit."""
+        self.findings.counts[what] += amount
+        if self.findings.counts[what] > limit:
+            cause = f"takes the file past the limit of {limit:,} {what}"
+            raise ConfigError(Problem(self.file, self.line, self.key, cause))
 
     def suggest(self, word: str, known: Iterable[str], otherwise: str) -> str:
         # Matching is slow, and a file may hold many more mistakes than are shown.

@@ -25,9 +25,7 @@ _SKIPPED = "so this rule is skipped, whereas YuniKorn drops all rules and reject
 
 def read_rules(blocks: Sequence[Rule], root: Queue, at: Place) -> tuple[PlacementRule, ...]:
     chains = [_chain(block, at / index) for index, block in enumerate(blocks)]
-    if sum(map(len, chains)) > MAX_RULES:
-        at.error(f"has more than the limit of {MAX_RULES} rules, parent rules included")
-        return ()
+    at.count("rules", sum(map(len, chains)), MAX_RULES)
     rules = []
     for chain in chains:
         _check_fixed_path(chain, root)

@@ -44,6 +44,11 @@ _FREE_FORM = {
     ),
 }
 _KNOWN = {*_FORMS, *(f"{group}.{name}" for group, names in _FREE_FORM.items() for name in names.split())}
+# The value of a switch that Fairfill does not honour, and why.
+_ALWAYS = {
+    "service.disableGangScheduling": (True, "gangs are always scheduled whole"),
+    "service.enableConfigHotRefresh": (False, "changes are always followed"),
+}
 _LOG_LEVEL = re.compile(r"log\..+\.level")
 
 
@@ -87,6 +92,8 @@ def split_settings(
         at, text = Place(findings, setting.source.name, setting.node.line, key[:80]), setting.node.text
         if key in _FORMS and not re.fullmatch(_FORMS[key][0], text):
             at.error(f"{quoted(text)} cannot be read", f"write {_FORMS[key][1]}")
+        elif key in _ALWAYS and (text[0] in "1tT") == _ALWAYS[key][0]:
+            at.warn(f"has no effect, because {_ALWAYS[key][1]}", "remove it")
         elif key != queues_key and key not in _KNOWN and not _LOG_LEVEL.fullmatch(key):
             at.warn("is never read", at.suggest(key, [queues_key, *_KNOWN], f"queues go under {queues_key}"))
     extra = {key: setting.node.text for key, setting in merged.items() if not key.endswith(".yaml")}
