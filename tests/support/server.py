@@ -1,4 +1,4 @@
-"""A real `fairfill serve` on this machine, with its own state and port, driven through the installed command."""
+"""A real `fairfill serve`, with its own state and port, driven through the installed command."""
 
 import json
 import os
@@ -101,11 +101,14 @@ class Server:
 
     def close(self):
         """Jobs outlive a server, so cancel them first; that also removes their cgroups."""
-        if self.process.poll() is not None and self._open_jobs():
-            self.start()
-        if jobs := self._open_jobs():
-            self.run("cancel", *jobs)
-        self.stop()
+        try:
+            if self.process.poll() is not None and self._open_jobs():
+                self.start()
+            if jobs := self._open_jobs():
+                self.run("cancel", *jobs)
+            self.stop()
+        finally:
+            self.kill()
 
     def _open_jobs(self):
         return [path.name for path in (self.state / "jobs" / "open").glob("job-*")]

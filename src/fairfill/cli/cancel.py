@@ -9,7 +9,7 @@ from fairfill.model.errors import UserError
 
 
 def cancel(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As `submit` printed them.")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="As `submit` printed them.")],
     state: StateOption = None,
 ) -> None:
     """End jobs on this machine, with all their processes, and wait until they are gone.

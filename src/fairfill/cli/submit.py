@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fairfill.cli.output import note
 from fairfill.model.errors import UserError
 
 if TYPE_CHECKING:
@@ -25,9 +26,7 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
 
 def submit(
-    command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="A program and its arguments.")
-    ],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="A program and its arguments.")],
     queue: Annotated[
         str, typer.Option("--queue", "-q", metavar="NAME", help="By default, a queue of your own.")
     ] = "",
@@ -109,8 +108,8 @@ def submit(
         raise typer.Exit(finished.exit_status)
 
 
-def tell(note: str) -> None:
-    print(f"fairfill: {note}", file=sys.stderr)
+def tell(text: str) -> None:
+    note(f"fairfill: {text}")
 
 
 def _within(option: str, number: int, least: int, most: int) -> int:

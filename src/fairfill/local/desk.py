@@ -60,9 +60,8 @@ class Desk:
                 if isinstance(job, Result):
                     return job.finished
                 if isinstance(request, Cancel):
-                    user, _ = await asyncio.to_thread(peer.names)
-                    why = Finished(TERMINATED, f"cancelled by {user}", cancelled=True)
-                    await self._runner.abort(job, why)
+                    who = job.record.user if peer.uid == job.record.owner.uid else "root"
+                    self._runner.abort(job, Finished(TERMINATED, f"cancelled by {who}", cancelled=True))
                 return await asyncio.shield(job.finished)
             case ReadLogs():
                 job = self._find(request.id, peer)

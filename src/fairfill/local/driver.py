@@ -20,7 +20,7 @@ from fairfill.local.runner import Runner
 from fairfill.local.runs import Stop
 from fairfill.local.settings import LocalSettings
 from fairfill.local.store import JobStore
-from fairfill.model.colocation import AgentReport
+from fairfill.model.colocation import AgentReport, ControlState, ControlStatus
 from fairfill.model.decisions import Decision, Evict, Place, Refuse
 from fairfill.model.events import NodeChanged
 from fairfill.model.records import Measurement
@@ -65,6 +65,7 @@ class LocalDriver:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         whose = "every user's jobs" if os.geteuid() == 0 else "your jobs only"
         log.info("Offering %s, for %s", format_resources(self._capacity), whose)
+        _warn_of_gaps(self.agent.controls())
         with closing(self.agent):
             async with self._runner.work as work:
                 self._offer({})
@@ -85,8 +86,8 @@ class LocalDriver:
                     runner.displace(task.id, Stop.PREEMPTED, cause)
                 case Refuse(task, _, message):
                     job, _ = runner.find(task.id)
-                    if job and not job.record.aborted:
-                        runner.work.create_task(runner.abort(job, Finished(1, message)))
+                    if job:
+                        runner.abort(job, Finished(1, message))
                 case _:
                     assert_never(decision)
 
@@ -102,3 +103,10 @@ class LocalDriver:
 
     def _on_evict(self, task_id: str, cause: str, urgent: bool) -> None:
         self._runner.displace(task_id, Stop.EVICTED, cause, urgent)
+
+
+def _warn_of_gaps(controls: Sequence[ControlStatus]) -> None:
+    gaps = [each for each in controls if each.state in (ControlState.UNSUPPORTED, ControlState.FAILED)]
+    if gaps:
+        names = ", ".join(gap.name for gap in gaps)
+        log.warning("Not enforced here: %s. `fairfill doctor` says why, and what would mend it", names)

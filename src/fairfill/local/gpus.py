@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 
-import pynvml
+import pynvml  # type: ignore[import-untyped]
 
 log = logging.getLogger(__name__)
 

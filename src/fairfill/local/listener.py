@@ -1,4 +1,4 @@
-"""The Unix socket: one request for each connection, within limits that keep one user from starving the rest."""
+"""The Unix socket: one request for each connection, within limits so that no user starves the rest."""
 
 import asyncio
 import logging
@@ -67,7 +67,8 @@ class Listener:
         async with self._transfers.setdefault(peer.uid, asyncio.Semaphore(MAX_TRANSFERS_PER_USER)):
             request = await _receive(connection)
             if not isinstance(request, Await | Cancel):
-                return await _send(connection, await self._answer(request, peer))
+                await _send(connection, await self._answer(request, peer))
+                return
         await _send(connection, await self._answer_unless_gone(connection, request, peer))
 
     async def _answer_unless_gone(self, connection: socket.socket, request: Request, peer: Owner) -> Struct:
@@ -81,8 +82,7 @@ class Listener:
             return answer.result()
         finally:
             gone.cancel()
-            if isinstance(request, Await):
-                answer.cancel()
+            answer.cancel()
             await asyncio.gather(gone, answer, return_exceptions=True)
 
 

@@ -65,7 +65,10 @@ class Runner:
         job.runs[index] = run
         if run.alive:
             self._gpus.keep(run.booking.gpus)
-            self._agent.admit(job.task(index), run.booking.start)
+            try:
+                self._agent.admit(job.task(index), run.booking.start)
+            except OSError as error:
+                log.error("%s: cannot take over its cgroup: %s", job.task_id(index), error)
         return self.work.create_task(self._follow(job, index, run, if_never_begun=None))
 
     def displace(self, task_id: str, reason: Stop, cause: str, urgent: bool = False) -> None:
@@ -79,8 +82,12 @@ class Runner:
             if not run.stopping:
                 run.stop(reason, cause, self._grace)
 
-    async def abort(self, job: Job, why: Finished) -> None:
-        """End the job for good, even if the server is killed next."""
+    def abort(self, job: Job, why: Finished) -> None:
+        """End the job for good: it is on disk before any process is signalled."""
+        if not job.record.aborted:
+            self.work.create_task(self._abort(job, why))
+
+    async def _abort(self, job: Job, why: Finished) -> None:
         async with job.saving:
             if job.closing or job.record.aborted:
                 return

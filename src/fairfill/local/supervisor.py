@@ -25,6 +25,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 HEARTBEAT_SECONDS = 30
 KILL_AGAIN_SECONDS = 0.05
+HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 PIPE_BYTES = 1024 * 1024
 # Output is dropped before it fills the disk, so that everybody's jobs and usage can still be recorded.
 RESERVED_BYTES = 64 * 1024 * 1024
@@ -50,9 +51,8 @@ class Supervisor:
         libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans come here, so none leaves the tree.
         signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in HANDLED:
             signal.signal(number, lambda *_: None)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
         # From here on the task counts as having run, whatever crashes.
         self.write_record("began")
@@ -74,9 +74,12 @@ class Supervisor:
     def start(self) -> int:
         # A pipe, because `echo > /dev/stderr` would empty a log file that the task held directly.
         output, task_output = os.pipe()
+        # Held until the child has dropped our handlers, which would swallow an early SIGTERM.
+        signal.pthread_sigmask(signal.SIG_SETMASK, HANDLED)
         self.leader = os.fork()
         if not self.leader:
             become_task(self.plan, task_output)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
         os.close(task_output)
         os.set_blocking(output, False)
         self.stop_at = time.monotonic() + self.plan["time_limit"]
@@ -174,6 +177,7 @@ def become_task(plan: "dict[str, Any]", output: int) -> "NoReturn":
     try:
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
         os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)

@@ -1,0 +1,64 @@
+"""Where the state is kept, and how a command finds the server."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from fairfill.client.state import NoServer, ServerSocket, state_folder
+from fairfill.local.claim import claim_state
+from fairfill.model.errors import UserError
+from tests.support.server import Server
+
+
+@pytest.mark.parametrize(
+    ("option", "settings", "expected"),
+    [
+        (None, {}, "/home/ann/.local/state/fairfill"),
+        (None, {"XDG_STATE_HOME": "/xdg"}, "/xdg/fairfill"),
+        (None, {"XDG_STATE_HOME": "relative", "FAIRFILL_STATE": ""}, "/home/ann/.local/state/fairfill"),
+        (None, {"XDG_STATE_HOME": "/xdg", "FAIRFILL_STATE": "~/named"}, "/home/ann/named"),
+        (Path("/chosen"), {"FAIRFILL_STATE": "/named"}, "/chosen"),
+    ],
+)
+def test_the_most_specific_setting_names_the_folder(monkeypatch, option, settings, expected):
+    monkeypatch.setattr(os, "environ", {"HOME": "/home/ann", **settings})
+
+    assert state_folder(option) == Path(expected)
+
+
+def test_a_folder_that_others_could_plant_jobs_in_is_refused(tmp_path):
+    tmp_path.chmod(0o777)
+    (tmp_path / "file").touch()
+
+    with pytest.raises(UserError, match="chmod go-w"), claim_state(tmp_path, private=True):
+        pass
+    with pytest.raises(UserError, match="is not a folder"), claim_state(tmp_path / "file", private=True):
+        pass
+
+
+def test_a_client_never_moves_on_to_another_server(tmp_path, monkeypatch):
+    monkeypatch.delenv("FAIRFILL_STATE", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr("fairfill.client.state.SYSTEM_SOCKET", tmp_path / "root" / "fairfill.sock")
+    with claim_state(tmp_path / "root", private=True):
+        with claim_state(tmp_path / "fairfill", private=True):
+            own = ServerSocket()
+            own.connect().close()
+
+        ServerSocket().connect().close()
+        for client in (own, ServerSocket(tmp_path / "fairfill")):
+            with pytest.raises(NoServer, match="start one with `fairfill serve`"):
+                client.connect()
+
+
+def test_a_state_path_may_be_longer_than_a_sockets_address(tmp_path):
+    folder = tmp_path / ("long ?%# é " * 15) / ("x" * 200)
+    folder.mkdir(parents=True)
+    server = Server(folder)
+    server.start()
+    try:
+        job = server.submit("echo fine", "--wait", "--state", server.state, env={"FAIRFILL_STATE": ""})
+        assert server.run("logs", job).stdout == "fine\n"
+    finally:
+        server.close()
