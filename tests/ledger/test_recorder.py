@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from msgspec.structs import replace
 from sqlalchemy import event
 
 from fairfill.ledger.database import LedgerError
@@ -43,6 +44,21 @@ def test_many_callers_each_find_their_own_journal_stored_after_a_flush(ledger):
     with LedgerRecorder(ledger) as recorder:
         assert asyncio.run(submit_all(recorder)) == list(range(50))
         assert (recorder.backlog, recorder.error) == (0, None)
+
+
+def test_a_backlog_keeps_the_last_measurement_of_each_attempt(on_disk):
+    first = job(1, 0, HOUR)
+    second = replace(first.intervals[0], number=1, start=HOUR, end=None)
+    recorder = LedgerRecorder(on_disk)
+    recorder.record(job(1, 0, None))
+    recorder.measure(Measurement("task-1", at, cpu_time, 1) for at, cpu_time in [(1, 5), (HOUR, 9), (2, 6)])
+    recorder.record(Journal(HOUR, first.apps, [*first.intervals, second]))
+    recorder.measure([Measurement("task-1", HOUR + 1, 2, 1)])
+
+    with recorder:
+        asyncio.run(recorder.flush())
+
+    assert [task.measured.cpu_time for task in on_disk.tasks(1)] == [9, 2]
 
 
 def test_a_flush_with_nothing_to_write_does_not_even_pause(on_disk):

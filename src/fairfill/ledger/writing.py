@@ -1,6 +1,6 @@
 """Stores journals and measurements. Storing the same thing twice changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from msgspec.structs import astuple
@@ -24,6 +24,7 @@ class Batch:
         self.apps: dict[int, AppRecord] = {}
         self.intervals: dict[tuple[int, int], Interval] = {}
         self.measurements: list[Measurement] = []
+        self._latest: dict[str, int] = {}  # Where each task's last measurement is, if the next replaces it.
 
     def __len__(self) -> int:
         return len(self.apps) + len(self.intervals) + len(self.measurements)
@@ -34,6 +35,16 @@ class Batch:
             self.apps[record.run] = record
         for interval in journal.intervals:
             self.intervals[interval.run, interval.number] = interval
+            self._latest.pop(interval.task.id, None)
+
+    def measure(self, reports: Iterable[Measurement]) -> None:
+        """They are cumulative within an interval, so a long outage need keep only the last of each."""
+        for report in reports:
+            index = self._latest.setdefault(report.task_id, len(self.measurements))
+            if index == len(self.measurements):
+                self.measurements.append(report)
+            elif report.at >= self.measurements[index].at:
+                self.measurements[index] = report
 
     def longest_life(self) -> int:
         records = self.apps.values()

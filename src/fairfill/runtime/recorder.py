@@ -39,6 +39,7 @@ class LedgerRecorder:
         # How many changes have come this far. Each count is written by one thread only.
         self._recorded = self._batched = self._stored = self._rolled = 0
         self._upkeep_due = time.monotonic() + _UPKEEP_EVERY
+        self._retry_at = 0.0
         self._busy_since: float | None = None
         self._write_error: str | None = None
         self._upkeep_error: str | None = None
@@ -102,8 +103,13 @@ class LedgerRecorder:
             # Read before the queue is, so that the ledger never claims to have seen more than it holds.
             stopping, self._batch.at = self._stopping, self._seen_at
             waiters = self._drain_queue()
-            if self._batch or self._batch.at > self._stored_at + (0 if stopping else SECOND):
+            has_news = self._batch or self._batch.at > self._stored_at + (0 if stopping else SECOND)
+            if has_news and (stopping or time.monotonic() >= self._retry_at):
+                before = time.thread_time()
                 self._write_error = self._attempt(self._store, self._write_error)
+                # A full disk refuses a large backlog only once it is encoded, which takes the scheduler's CPU.
+                if self._write_error and (spent := time.thread_time() - before) > _PAUSE:
+                    self._retry_at = time.monotonic() + 10 * spent
             for waiter in waiters:
                 if self._write_error:
                     waiter.set_exception(LedgerError(self._write_error))
@@ -121,7 +127,7 @@ class LedgerRecorder:
                     self._batch.add(journal)
                     self._batched += len(journal.apps) + len(journal.intervals)
                 case list() as reports:
-                    self._batch.measurements += reports
+                    self._batch.measure(reports)
                     self._batched += len(reports)
                 case waiter if waiter.set_running_or_notify_cancel():
                     waiters.append(waiter)
