@@ -15,14 +15,30 @@ partitions:
     queues:
       - name: root
         submitacl: "*"
-        queues: [{name: research}]
+        queues:
+          - {name: research, resources: {guaranteed: {vcore: 8}}, properties: {preemption.delay: 100ms}}
+          - {name: spare}
 """
+VALUES = {
+    "yunikornDefaults": {"queues.yaml": QUEUES, "admissionController.accessControl.trustControllers": True},
+    "api": {"viewers": [{"kind": "ServiceAccount", "name": "auditor", "namespace": "default"}]},
+    "webhook": {
+        "routeNamespaces": ["^team-", "^fairfill$"],
+        "trustedUsers": ["system:serviceaccount:default:hub"],
+    },
+    "agent": {"config": {"globalConfig": {"cpuQosConfig": {"enable": True}}}},
+}
 
 
 class Installed(Installation):
     def __init__(self, plane):
         super().__init__(plane)
         self.webhook = ExitStack()
+
+    def set_up(self, **changes):
+        self.webhook.close()
+        self.install(**VALUES | changes).lead_webhook_service_here()
+        self.start_webhook()
 
     def start_webhook(self):
         self.webhook_process = self.webhook.enter_context(
@@ -42,12 +58,7 @@ class Installed(Installation):
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("installed")) as plane:
-        installation = Installed(plane).install(
-            yunikornDefaults={"queues.yaml": QUEUES},
-            api={"viewers": [{"kind": "ServiceAccount", "name": "auditor", "namespace": "default"}]},
-            webhook={"routeNamespaces": ["^team-", "^fairfill$"], "trustedUsers": [account("hub")]},
-        )
-        installation.lead_webhook_service_here()
+        installation = Installed(plane)
         for name in ("team-a", "team-b"):
             plane.create("/api/v1/namespaces", {"metadata": {"name": name}})
         for name in ("ann", "bob", "hub", "auditor"):
@@ -58,13 +69,12 @@ def installed(tmp_path_factory):
         binding = {
             "metadata": {"name": "workloads"},
             "roleRef": {"kind": "ClusterRole", "name": "workloads"},
-            "subjects": [{"kind": "User", "name": account(name)} for name in ("ann", "bob", "hub")],
+            "subjects": [
+                {"kind": "User", "name": f"system:serviceaccount:default:{name}"}
+                for name in ("ann", "bob", "hub")
+            ],
         }
         plane.create(f"{rbac}/clusterrolebindings", binding)
         with installation.webhook:
-            installation.start_webhook()
+            installation.set_up()
             yield installation
-
-
-def account(name):
-    return f"system:serviceaccount:default:{name}"

@@ -94,6 +94,15 @@ class Installation:
         env = {name: outside(value) for name, value in env.items()}
         env["KUBECONFIG"] = str(self.plane.write_kubeconfig(account, user, namespace="fairfill"))
         command = [FAIRFILL, *map(outside, container["args"]), *more_arguments]
+        if granted := container["securityContext"]["capabilities"].get("add"):
+            kept = ",".join(f"+{name.lower()}" for name in granted)
+            command = [
+                "setpriv",
+                f"--bounding-set=-all,{kept}",
+                "--inh-caps=-all",
+                "--no-new-privs",
+                *command,
+            ]
         with open(self.folder / f"{container['name']}.log", "ab") as log:
             process = subprocess.Popen(command, env={**os.environ, **env}, stdout=log, stderr=log)
         try:

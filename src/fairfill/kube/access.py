@@ -99,7 +99,12 @@ class ClusterAccess:
 
     async def _holder(self, token: str) -> _User | None:
         status = await self._review("authentication.k8s.io/v1/tokenreviews", {"token": token})
-        return status.user if status.authenticated else None
+        # The API server takes a token that it cannot parse for none, and so authenticates it as anonymous.
+        return (
+            status.user
+            if status.authenticated and "system:unauthenticated" not in status.user.groups
+            else None
+        )
 
     async def _may(self, user: _User, action: dict[str, str]) -> bool:
         # Without the details of each pod, all the agents share one answer.

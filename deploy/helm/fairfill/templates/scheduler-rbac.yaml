@@ -7,7 +7,7 @@ metadata: {{- include "fairfill.metadata" $this | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
@@ -21,7 +21,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # Stand-ins, which make autoscalers add nodes for a gang, and the placeholders that YuniKorn left.
-  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, create, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- end }}
@@ -30,7 +30,13 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "fairfill.namespacedMetadata" $this | nindent 2 }}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  {{- if not .Values.shadow }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ .Values.schedulerNames | sortAlpha | first | quote }}]
+    verbs: [get, update]
+  {{- end }}
 ---
 # Without this its bindings would queue with the requests of every other service account.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
