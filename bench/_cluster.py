@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import ssl
 import time
@@ -17,6 +18,7 @@ from tests.support.kube_objects import NODES, PODS
 from tests.support.kube_server import KubeServer
 
 METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
 
 
 async def create_all(plane, path, objects):
@@ -91,19 +93,27 @@ async def bindings(session):
         PODS, params={"limit": "1"}, headers={"Accept": METADATA_ONLY.format("List")}
     ) as page:
         version = (await page.json())["metadata"]["resourceVersion"]
-    params = {"watch": "true", "resourceVersion": version, "fieldSelector": "spec.nodeName="}
-    async with session.get(PODS, params=params, headers={"Accept": METADATA_ONLY.format("")}) as stream:
+    times = asyncio.Queue()
 
-        async def more(count):
-            times = []
-            while len(times) < count:
-                line = await stream.content.readline()
-                assert line, "the counting watch has ended"
-                if line.startswith(b'{"type":"DELETED"'):  # It has left the unbound pods.
-                    times.append(time.perf_counter())
-            return times
+    async def follow(version):
+        while True:  # The API server ends a watch that falls a few events behind.
+            params = {"watch": "true", "resourceVersion": version, "fieldSelector": "spec.nodeName="}
+            async with session.get(
+                PODS, params=params, headers={"Accept": METADATA_ONLY.format("")}
+            ) as stream:
+                async for line in stream.content:
+                    if line.startswith(b'{"type":"DELETED"'):  # It has left the unbound pods.
+                        times.put_nowait(time.perf_counter())
+                    assert not line.startswith(b'{"type":"ERROR"'), line
+                    version = VERSION.search(line)[1].decode()
 
+    async def more(count):
+        return [await times.get() for _ in range(count)]
+
+    async with asyncio.TaskGroup() as group:
+        following = group.create_task(follow(version))
         yield more
+        following.cancel()
 
 
 async def events_written(session, expected):

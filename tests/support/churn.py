@@ -1,4 +1,4 @@
-"""A stream of pods on a small cluster, and a stand-in kubelet that checks what the scheduler does with them."""
+"""A stream of pods on a small cluster, and a stand-in kubelet that checks where they land."""
 
 import http.client
 import random

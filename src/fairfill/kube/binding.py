@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import closing
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from fairfill.kube.lease import Lease
 from fairfill.kube.pods import PodFacts
 from fairfill.kube.view import ClusterView
 from fairfill.kubeclient.api import Api, ApiError, backoff
+from fairfill.kubeclient.express import ExpressLane
 from fairfill.kubeclient.objects import Pod
 from fairfill.model.decisions import Place
 from fairfill.model.specs import NodeSpec, TaskSpec
@@ -95,13 +97,14 @@ class Binder:
             self._enqueue(job)
 
     async def _work(self) -> None:
-        while True:
-            await self._bind(await self._ready.get())
-            self._busy -= 1
-            if not self._busy:
-                self._events.binder_idle.set()
+        with closing(ExpressLane(self._api, TIMEOUT_SECONDS)) as lane:
+            while True:
+                await self._bind(await self._ready.get(), lane)
+                self._busy -= 1
+                if not self._busy:
+                    self._events.binder_idle.set()
 
-    async def _bind(self, job: _Job) -> None:
+    async def _bind(self, job: _Job, lane: ExpressLane) -> None:
         uid, version, failures = job.task.id, "", 0
         while True:
             await self._lease.held()
@@ -112,7 +115,7 @@ class Binder:
                 self._give_up(job, "PodBindFailure", obstacle)
                 return
             try:
-                await self._post(job, pod, version or pod.version)
+                await self._post(job, pod, version or pod.version, lane)
                 return
             except ApiError as error:
                 failures += 1
@@ -138,7 +141,7 @@ class Binder:
                 return f"node {job.node} no longer accepts it"
         return ""
 
-    async def _post(self, job: _Job, pod: PodFacts, version: str) -> None:
+    async def _post(self, job: _Job, pod: PodFacts, version: str, lane: ExpressLane) -> None:
         uid, at = job.task.id, self._engine.now()
         binding = {
             "metadata": {
@@ -150,7 +153,7 @@ class Binder:
             },
             "target": {"name": job.node},
         }
-        await self._api.post(f"{pod.path}/binding", binding, tries=1, timeout=TIMEOUT_SECONDS)
+        await lane.post(f"{pod.path}/binding?fieldValidation=Ignore", binding)
         self._latest = uid
         self.settled(uid)
         self._books.started(uid, job.node, at)
