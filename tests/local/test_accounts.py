@@ -60,7 +60,7 @@ def test_a_job_gets_no_way_in_through_its_folder_descriptors_or_supervisor(serve
     eventually(lambda: len(server.run("logs", job).stdout.split()) > 3)
     *descriptors, supervisor = server.run("logs", job).stdout.split()
     assert descriptors == ["0", "1", "2"]
-    assert psutil.Process(int(supervisor)).environ() == {}
+    assert str(server.folder) not in str(psutil.Process(int(supervisor)).environ())
 
 
 def test_neither_account_can_read_or_cancel_the_others_job(server):

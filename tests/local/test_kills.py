@@ -68,10 +68,19 @@ def test_no_job_exit_status_or_usage_is_lost_or_doubled():
         for user in users:
             user.start()
         try:
-            for _ in range(KILLS):
+            kills, start_up = 0, None
+            while kills < KILLS:
                 time.sleep(chance.choice([0.02, 0.1, 0.5]) * chance.random())
+                if start_up and chance.random() < 0.25:  # Again, about when the next one is recovering.
+                    server.kill()
+                    server.launch()
+                    time.sleep(start_up * chance.uniform(0.85, 1.05))
+                    kills += 1
+                kills += 1
                 server.kill()
+                began = time.monotonic()
                 server.start()
+                start_up = time.monotonic() - began
             eventually(lambda: all(user.statuses.keys() - user.cancelled for user in users))
         finally:
             for user in users:
@@ -109,8 +118,5 @@ def test_no_job_exit_status_or_usage_is_lost_or_doubled():
                     for task in (f"{job}.{index}" for index in range(tasks)):
                         assert task in ends
                         assert billed[task]["exitCode"] == status
-        unbegun = sum(len(app.get("tasks", ())) for app in apps.values()) - len(runs)
         acknowledged = sum(len(user.statuses) for user in users)
-        print(
-            f"{KILLS} kills: {acknowledged} of {len(apps)} jobs acknowledged, {len(runs)} runs, {unbegun} unbegun"
-        )
+        print(f"{kills} kills: {acknowledged} of {len(apps)} jobs acknowledged, {len(runs)} runs")

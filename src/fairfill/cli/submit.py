@@ -21,6 +21,7 @@ StateOption = Annotated[
 ]
 JobArgument = Annotated[str, typer.Argument(metavar="ID", help="As `submit` printed it, or just its number.")]
 
+SECONDS_FOR_A_SERVER_TO_START = 2
 # Options end at the command's first word, so `--` is optional.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
@@ -86,6 +87,7 @@ def submit(
         reruns=0 if no_rerun else _within("--reruns", reruns, 0, jobs.MAX_RERUNS),
         labels=_labels([*(label or ()), *([f"name={name}"] if name else ())]),
     )
+    jobs.await_server(server, SECONDS_FOR_A_SERVER_TO_START)
     try:
         accepted = jobs.ask(server, request, jobs.Accepted)
     except jobs.Interrupted as error:

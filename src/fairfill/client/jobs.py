@@ -140,6 +140,15 @@ def ask(server: ServerSocket, request: Request, expected: type[Answer]) -> Answe
     return answer
 
 
+def await_server(server: ServerSocket, seconds: float) -> None:
+    """One that was started a moment ago may not be listening yet."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(NoServer), server.connect():
+            return
+        time.sleep(RECONNECT_SECONDS)
+
+
 def ask_patiently(server: ServerSocket, request: Request, expected: type[Answer]) -> Answer:
     """For a job that is known to exist: it outlives its server, so wait for the next one."""
     told = False

@@ -74,7 +74,13 @@ class LocalDriver:
                 listener = Listener(self._desk.answer, work)
                 for listening in self._claim.sockets:
                     work.create_task(listener.accept(listening))
-                await self.agent.run(self._on_report, self._on_evict)
+                try:
+                    await self.agent.run(self._on_report, self._on_evict)
+                finally:
+                    if count := len(self._runner.jobs):
+                        log.info(
+                            "Unfinished jobs: %d. Running tasks go on, and the next server adopts them", count
+                        )
 
     def act(self, decisions: Sequence[Decision]) -> None:
         runner = self._runner

@@ -42,7 +42,7 @@ async def recover(runner: Runner, node: str) -> None:
         if app.record.spec.id not in runner.jobs:
             engine.send(Aborted(app.record.spec.id, "the server stopped before it had accepted the job"))
     if runner.jobs:
-        log.info("Took over %d unfinished jobs", len(runner.jobs))
+        log.info("Unfinished jobs taken over: %d", len(runner.jobs))
     await asyncio.gather(*ended)
 
 

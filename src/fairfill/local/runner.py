@@ -58,6 +58,8 @@ class Runner:
             return
         booking = Booking(self.engine.now(), node, self._gpus.take(job.request.gpus))
         job.runs[index] = run = Run(job.folder, index, job.past_runs[index], booking)
+        if job.displaced:  # The rest of its gang is on the way out.
+            run.stop(Stop(job.displaced[0].outcome), job.displaced[0].detail, 0)
         self.engine.send(Started(task_id, node, booking.start))
         self.work.create_task(self._run(job, index, run))
 

@@ -7,6 +7,7 @@ be started, or began and must not be. No process id is trusted, which makes a re
 
 import asyncio
 import marshal
+import os
 import socket
 import subprocess
 import sys
@@ -112,7 +113,8 @@ class Run:
                 stderr=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
                 cwd="/",
-                env={},
+                # Some builds of Python cannot start without this. It is the server's, never the submitter's.
+                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
                 start_new_session=True,
             )
         self._connection = connection

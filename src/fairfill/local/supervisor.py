@@ -1,6 +1,6 @@
 """Runs one task, outlives the server, and records how and when the task ended.
 
-`runs.py` starts this file with `python -I -S`, an empty environment and the plan on standard input. There is
+`runs.py` starts this file with `python -I -S`, a bare environment and the plan on standard input. There is
 one for each task, so it imports few modules and none of Fairfill's. It keeps the server's privileges, which
 puts it out of the task's reach; only its forked child touches what the submitter supplied.
 """
