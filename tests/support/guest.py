@@ -60,7 +60,7 @@ class Guest:
         self._lines = self._socket.makefile()
         # Always emulated, so that a test behaves the same wherever it runs.
         options = [
-            *("-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "2048"),
+            *("-accel", "tcg,thread=multi", "-cpu", "Nehalem,+rdrand", "-smp", "2", "-m", "2048"),
             *("-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio"),
             *("-kernel", kernel() / "vmlinuz", "-initrd", write_initrd(folder)),
             "-append",

@@ -23,7 +23,7 @@ const SECTIONS = new Map([
 const THEMES = ["auto", "light", "dark"];
 const REFRESH_MS = 2000;
 // A screen that is left on should keep the scheduler busy for no more than this part of the time.
-const LOAD_SHARE = 0.05;
+const LOAD_SHARE = 0.1;
 const ADVICE = {
   0: "Check that fairfill serve is running. This page keeps trying.",
   400: "Change the filters above, or go back.",
@@ -57,7 +57,7 @@ async function refresh() {
     state.error ? 0 : (performance.now() - began) / LOAD_SHARE,
   );
   if (state.error?.status !== 401)
-    state.timer = setTimeout(() => document.hidden || refresh(), Math.min(pause, 60_000));
+    state.timer = setTimeout(() => document.hidden || refresh(), Math.min(pause, 20_000));
   draw();
 }
 
