@@ -52,9 +52,7 @@ def main(state):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, chromium() as browser:
         try:
             url = server.stdout.readline().strip()
-            print(
-                f"With {NODES:,} busy nodes and a million finished applications; the median of {VISITS} visits"
-            )
+            print(f"With {NODES:,} busy nodes and a million finished applications; median of {VISITS}")
             for name, place in PAGES.items():
                 times = [visit(browser, f"{url}/#/{place}") for _ in range(VISITS)]
                 median = statistics.median(times)
