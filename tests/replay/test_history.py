@@ -14,6 +14,7 @@ from fairfill.model.specs import AppSpec, GangSpec, NodeSpec, TaskGroup, TaskSpe
 from fairfill.replay.results import replay
 from fairfill.replay.scenario import Scenario
 from fairfill.replay.traces import read_trace
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
 from tests.support.queue_files import queue_file
 
 BEGINNING = 20_000 * DAY
@@ -34,9 +35,9 @@ class Past:
             (end, Ended(name, moment(end), outcome, successor_within=20 * SECOND)),
         ]
 
-    def replay(self, cores=None, queues=None):
+    def replay(self, cores=None, queues=None, url=None):
         core = Scheduler(parse_config(ONE_MACHINE).partition)
-        with Ledger.open(self.folder) as ledger:
+        with Ledger.open(self.folder, url) as ledger:
             ledger.take_over()
             for at, event in sorted(self.events, key=lambda each: each[0]):
                 core.apply([event], moment(at))
@@ -45,7 +46,7 @@ class Past:
             ledger.write([core.take_journal(moment(10**6))])
         nodes = cores and [NodeSpec("other", {"vcore": cores * 1000, "pods": 99})]
         config = queues and parse_config(queues).partition
-        return replay(read_trace(str(self.folder)), Scenario("what if", config, nodes))
+        return replay(read_trace(url or str(self.folder)), Scenario("what if", config, nodes))
 
 
 def moment(seconds):
@@ -70,6 +71,11 @@ def test_with_nothing_changed_the_past_repeats_itself(past):
     assert spans(result) == {"first": (0, 100), "second": (100, 150)}
     assert {path: each.core_seconds for path, each in result.queues.items()} == {"root.a": 400, "root.b": 150}
     assert read_trace(str(past.folder / "ledger.sqlite")) == read_trace(str(past.folder))
+
+
+def test_a_shared_database_replays_too(past, postgres_url):  # noqa: F811
+    past.ran("first", 0, 100, cores=4)
+    assert past.replay(url=postgres_url).figures.core_seconds == 400
 
 
 def test_a_lower_quota_makes_jobs_wait_in_order_of_priority(past):
