@@ -171,3 +171,18 @@ def test_counts_that_were_kept_up_equal_counts_made_afresh(seed, monkeypatch):
                 fresh.constraints.add(task, name)
             for task in world.sample(probes, 15):
                 assert opinions(kept, task) == opinions(fresh, task)
+
+
+def test_in_a_large_cluster_a_judge_points_to_the_few_nodes_that_matter():
+    scene = Scene(*(node(f"n{index}", labels={"rack": str(index // 4)}) for index in range(2000)))
+    scene.place(pod("web", labels=WEB), "n1001")
+    rack = {"n1000", "n1001", "n1002", "n1003"}
+
+    def judge(**spec):
+        return scene.constraints.judge(scene.task(pod("next", **spec)))
+
+    assert judge(affinity={"podAffinity": {REQUIRED: [near("rack")]}}).shortlist() == rack
+    assert judge(affinity={"podAntiAffinity": {REQUIRED: [near("rack")]}}).shortlist() is None
+    assert set(judge(**preferring("podAffinity", "rack")).suggestions()) > rack
+    liked = {"weight": 1, "preference": {"matchExpressions": [expression("rack", "In", "250")]}}
+    assert set(judge(affinity={"nodeAffinity": {PREFERRED: [liked]}}).suggestions()) > rack

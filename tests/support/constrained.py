@@ -48,7 +48,11 @@ class Scene:
         }
 
     def accepting(self, task):
-        return {name for name, reason in self.verdicts(task).items() if not reason}
+        names = {name for name, reason in self.verdicts(task).items() if not reason}
+        judge = self.constraints.judge(task)
+        shortlist = judge and judge.shortlist()
+        assert shortlist is None or names <= set(shortlist)
+        return names
 
     def best(self, task):
         judge = self.constraints.judge(task)

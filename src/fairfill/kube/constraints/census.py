@@ -1,6 +1,5 @@
 """Counts of placed pods in each topology domain. A count is built when first asked for, then kept current."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar, cast
 
@@ -27,24 +26,31 @@ def bump(counts: dict[Key, int], key: Key, change: int) -> int:
 class Topology:
     def __init__(self, partition: Partition, nodes: Iterable[NodeSpec]) -> None:
         self.partition = partition
-        self.domain_of = {n.name: domain for n in nodes if (domain := partition.domain(n)) is not None}
-        self.sizes: dict[str, int] = Counter(self.domain_of.values())
+        self.domain_of: dict[str, str] = {}
+        self.members: dict[str, list[str]] = {}
         self.tallies: set[Tally] = set()
+        for node in nodes:
+            self.update(node.name, node)
 
     def update(self, name: str, node: NodeSpec | None) -> None:
         old, new = self.domain_of.get(name), self.partition.domain(node) if node else None
         if old == new:
             return
-        for domain, sign in ((old, -1), (new, 1)):
-            if domain is not None:
-                bump(self.sizes, domain, sign)
-                for tally in self.tallies:
-                    if name in tally.by_node:
-                        tally.shift(domain, sign * tally.by_node[name])
-        if new is None:
+        if old is not None:
             del self.domain_of[name]
-        else:
+            self.members[old].remove(name)
+            if not self.members[old]:
+                del self.members[old]
+            self._shift(name, old, -1)
+        if new is not None:
             self.domain_of[name] = new
+            self.members.setdefault(new, []).append(name)
+            self._shift(name, new, 1)
+
+    def _shift(self, name: str, domain: str, sign: int) -> None:
+        for tally in self.tallies:
+            if name in tally.by_node:
+                tally.shift(domain, sign * tally.by_node[name])
 
 
 class Tally:
@@ -73,7 +79,7 @@ class Tally:
         return None if domain is None else self.by_domain.get(domain, 0)
 
     def lowest(self) -> int:
-        return 0 if len(self.by_domain) < len(self.topology.sizes) else min(self._domains_with, default=0)
+        return 0 if len(self.by_domain) < len(self.topology.members) else min(self._domains_with, default=0)
 
     def highest(self) -> int:
         return max(self._domains_with, default=0)
@@ -82,6 +88,8 @@ class Tally:
 class Census:
     def __init__(self) -> None:
         self.nodes: dict[str, NodeSpec] = {}
+        self.names: list[str] = []  # Of the nodes.
+        self.turn = 0  # It moves on with each placement, and so do samples of nodes.
         self.holders: dict[Term, Tally] = {}  # Where the pods that have each term are.
         self._namespace_labels: dict[str, Mapping[str, str]] = {}
         self._placed: dict[str, tuple[TaskSpec, str]] = {}
@@ -98,6 +106,10 @@ class Census:
         old = self.nodes.pop(name, None)
         if node:
             self.nodes[name] = node
+        if node and not old:
+            self.names.append(name)
+        elif old and not node:
+            self.names.remove(name)
         if not (old and node and old.labels == node.labels and old.taints == node.taints):
             for topology in self._topologies.values():
                 topology.update(name, node)
@@ -114,6 +126,7 @@ class Census:
 
     def add(self, task: TaskSpec, rules: PodRules, node: str) -> None:
         self._placed[task.id] = task, node
+        self.turn += 1
         if self._ids_by_label or self._answers or rules.terms:
             for key in self._ids_by_label.keys() & task.labels.keys():
                 self._ids_by_label[key].setdefault(task.labels[key], set()).add(task.id)
@@ -135,12 +148,17 @@ class Census:
         namespace_labels = self._namespace_labels.get(rules.namespace, {})
         return all(pods.matches(task.labels, rules, namespace_labels) for pods in queries)
 
+    def topology(self, partition: Partition) -> Topology:
+        if partition not in self._topologies:
+            self._topologies[partition] = Topology(partition, self.nodes.values())
+        return self._topologies[partition]
+
     def tally(self, queries: tuple[PodQuery, ...], partition: Partition) -> Tally:
         """The placed pods that match every query."""
         question = queries, partition
         self._asked.add(question)
         if (tally := self._answers.get(question)) is None:
-            tally = self._answers[question] = self._new_tally(partition)
+            tally = self._answers[question] = Tally(self.topology(partition))
             self._questions.add(question, queries[0].selector)
             for task_id in self._likely_ids(queries[0].selector):
                 task, node = self._placed[task_id]
@@ -174,14 +192,9 @@ class Census:
                 self._answers[question].count(node, change)
         for term in rules.terms:
             if term not in self.holders:
-                self.holders[term] = self._new_tally(term.partition)
+                self.holders[term] = Tally(self.topology(term.partition))
                 self._terms.add(term, term.pods.selector)
             self.holders[term].count(node, change)
-
-    def _new_tally(self, partition: Partition) -> Tally:
-        if partition not in self._topologies:
-            self._topologies[partition] = Topology(partition, self.nodes.values())
-        return Tally(self._topologies[partition])
 
     def _drop(self, questions: Iterable[Question]) -> None:
         for question in questions:

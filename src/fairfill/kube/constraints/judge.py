@@ -1,11 +1,12 @@
 """One task's verdict on each node, and how much it likes those that it accepts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from fairfill.kube.constraints.census import Census
 from fairfill.kube.constraints.neighbours import Neighbours
 from fairfill.kube.constraints.nodes import term_matches, tolerated
 from fairfill.kube.constraints.rules import PodRules, Term, Use
+from fairfill.kube.constraints.search import named_by, sample, selected_by, shortest
 from fairfill.kube.constraints.volumes import Volumes
 from fairfill.model.specs import NodeSpec, TaskSpec
 
@@ -62,6 +63,20 @@ class Judge:
                 not tolerated(taint, self._rules.tolerations) for taint in node.taints
             )
         return -penalty
+
+    def shortlist(self) -> Collection[str] | None:
+        """A few nodes outside which it rejects all, if that is so."""
+        choices = self._current().confinements()
+        if self._volumes:
+            choices += [selected_by(self._census, each) for each in self._volumes.affinities(self._rules)]
+        return shortest(choices) if choices else None
+
+    def suggestions(self) -> Iterator[str]:
+        """Nodes that it may prefer to the first in policy order: those that attract it, then any."""
+        census = self._census
+        named = [named_by(census, each.preference) or [] for each in self._rules.preferred_nodes]
+        for groups in (*self._current().attractions(), *named, [census.names]):
+            yield from sample(groups, census.turn)
 
     def _current(self) -> Neighbours:
         """A pod that was placed since may have brought a term that no other had."""

@@ -2,6 +2,7 @@
 
 from fairfill.kube.constraints.census import Census, Tally
 from fairfill.kube.constraints.rules import NO_PODS, PodRules, Spread, Term
+from fairfill.kube.constraints.search import Groups, fullest, occupied
 from fairfill.model.specs import NodeSpec, TaskSpec
 
 
@@ -54,7 +55,7 @@ class Neighbours:
             if count is None:
                 return f"lack the label {spread.partition.key} that it spreads over"
             if count > allowed_skew and (
-                len(tally.topology.sizes) < spread.min_domains or count - tally.lowest() > allowed_skew
+                len(tally.topology.members) < spread.min_domains or count - tally.lowest() > allowed_skew
             ):
                 return f"break its spread over {spread.partition.key}"
         for tally, reason in self._shunned:
@@ -70,6 +71,12 @@ class Neighbours:
         """0 in the best domains. Affinity and spread can each add 1, and a missing spread label more."""
         unlabelled = any(tally.near(node) is None for tally, _ in self._evened)
         return _shortfall(self._weighted, node) + (1.5 if unlabelled else _shortfall(self._evened, node))
+
+    def confinements(self) -> list[Groups | None]:
+        return [] if self._is_first() else [occupied(tally) for tally in self._wanted]
+
+    def attractions(self) -> list[Groups]:
+        return [fullest(tally) for tally, weight in self._weighted if weight > 0]
 
     def _is_first(self) -> bool:
         """Pods that only want each other could never start if the first had to find one."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct, field
 
 from fairfill.kube.constraints.census import bump
+from fairfill.kube.constraints.fields import NodeSelector
 from fairfill.kube.constraints.rules import Attachment, PodRules
 from fairfill.kube.constraints.storage import Storage
 from fairfill.kube.constraints.storage_objects import SELECTED_NODE, Claim
@@ -55,6 +56,13 @@ class Volumes:
         if isinstance(plan, str):
             return plan
         return "cannot attach any more volumes" if self._exceeds_limit(rules, node.name) else None
+
+    def affinities(self, rules: PodRules) -> Iterator[NodeSelector | None]:
+        """Those of the volumes that its claims are bound to."""
+        for key in rules.claims:
+            claim = self.storage.claims.get(key)
+            if claim and (volume := self.storage.volumes.get(claim.spec.volume_name)):
+                yield volume.spec.node_affinity.required
 
     def promise(self, rules: PodRules, node: NodeSpec) -> str | None:
         """Set aside what the pod's unbound claims need on this node, or say why that cannot be done."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import re2
+import re2  # type: ignore[import-untyped]
 from msgspec import Struct
 
 from fairfill.kube.names import YUNIKORN
