@@ -102,6 +102,7 @@ class Site:
                 self.engine.send(Started(decision.task.id, decision.node, self.now))
             elif isinstance(decision, Evict):
                 self.engine.send(Ended(decision.task.id, self.now, Outcome.DELETED))
+        self.engine.send()
 
     def wait(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)
@@ -118,6 +119,16 @@ class Site:
             self.engine.observers.remove(observer)
 
         self.wait(until_settled())
+
+    def call(self, function, *arguments):
+        async def on_the_loop():
+            return function(*arguments)
+
+        return self.wait(on_the_loop())
+
+    def offer_queues(self, text):
+        self.call(self.queue_file.offer, lambda: parse_config(text))
+        self.send()
 
     def advance(self, seconds):
         self.now += round(seconds * SECOND)

@@ -1,11 +1,12 @@
 """The last word from each node's agent."""
 
-from collections import deque
-from collections.abc import Container, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 
 from fairfill.client.wire.cluster import Agent
 from fairfill.model.colocation import AgentReport, NodeStatus
 from fairfill.model.durations import SECOND
+from fairfill.model.events import Event, NodeRemoved
 from fairfill.model.records import Interval
 from fairfill.runtime.engine import Engine
 from fairfill.runtime.recorder import LedgerRecorder
@@ -20,7 +21,7 @@ class Agents:
         self._engine = engine
         self._recorder = recorder
         self._latest: dict[str, tuple[int, NodeStatus]] = {}
-        self._ended: dict[str, deque[str]] = {}
+        self._ended: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=ENDED_REMEMBERED))
 
     def report(self, report: AgentReport) -> bool:
         """False if the node is unknown. Measurements of tasks that are not on it are ignored."""
@@ -29,20 +30,18 @@ class Agents:
         if view is None:
             return False
         self._latest[name] = self._engine.now(), report.status
-        ended = self._ended.setdefault(name, deque(maxlen=ENDED_REMEMBERED))
-        its_tasks = {interval.task.id for _, interval in view.running}.union(ended)
+        its_tasks = {interval.task.id for _, interval in view.running}.union(self._ended.get(name, ()))
         self._recorder.measure(each for each in report.measurements if each.task_id in its_tasks)
         return True
 
-    def observe(self, intervals: Sequence[Interval]) -> None:
-        if self._ended:
-            for interval in intervals:
-                if interval.end is not None and interval.node in self._ended:
-                    self._ended[interval.node].append(interval.task.id)
-
-    def keep_only(self, nodes: Container[str]) -> None:
-        for name in [name for name in self._latest if name not in nodes]:
-            del self._latest[name], self._ended[name]
+    def observe(self, events: Sequence[Event], intervals: Sequence[Interval]) -> None:
+        for event in events:
+            if type(event) is NodeRemoved:
+                self._latest.pop(event.name, None)
+                self._ended.pop(event.name, None)
+        for interval in intervals:
+            if interval.end is not None:
+                self._ended[interval.node].append(interval.task.id)
 
     def of(self, node: str, now: int) -> Agent | None:
         if node not in self._latest:

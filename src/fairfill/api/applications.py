@@ -163,7 +163,7 @@ def _without_clock(form: type[Form], view: AppView, diagnosis: Diagnosis | None,
     if view.reserved:
         shown.has_reserved, shown.reservations = True, list(view.reserved)
     if view.running and not brief:
-        shown.allocations = tasks.allocations(record, view.running, view.leaving)
+        shown.allocations = tasks.allocations(record, view.running, set(view.leaving))
     if view.waiting and not brief:
         shown.requests = tasks.asks(spec.id, view.waiting, diagnosis)
     return shown

@@ -71,7 +71,8 @@ class Backend:
         self.history = history.History()
         self.surveyor = Surveyor(engine, self.events, self.tally)
         self._follower = Follower(engine, self.events, self.tally)
-        self._audit = Throttled(lambda: health.audit(engine), share=0.01)
+        self._audit = Throttled(lambda: health.audit(engine), share=0.003)
+        self.sample = Throttled(self._sample, share=0.02)
         engine.observers.append(self._observe)
 
     async def until_ready(self) -> None:
@@ -103,7 +104,6 @@ class Backend:
                 nodes.append(view)
         now = self.engine.now()
         self.surveyor.survey_queues(now)
-        self.agents.keep_only(self.surveyor.nodes)
         if self.events.streams:
             self.explain_waits()
         return history.sample(root_queue(self.engine), nodes, self.agents.all(now), now)
@@ -126,6 +126,10 @@ class Backend:
         self.events.close()
         self.archive.close()
 
+    def _sample(self) -> CapacitySample:
+        now, views = self.engine.now(), self.engine.scheduler.views
+        return history.sample(root_queue(self.engine), views.nodes(), self.agents.all(now), now)
+
     async def _do_chores(self, second: int) -> None:
         # A survey reads every node, so a large cluster gets fewer of them.
         if second % (history.SAMPLE_SECONDS if len(self.surveyor.nodes) < LARGE_CLUSTER else 60) == 0:
@@ -145,6 +149,6 @@ class Backend:
             if record.state in FINAL_STATES:
                 self.archive.add(record)
                 self.listing.forget(record.run)
-        self.agents.observe(journal.intervals)
+        self.agents.observe(events, journal.intervals)
         self.surveyor.observe(events, journal)
         self._follower.observe(events, decisions, journal)

@@ -17,6 +17,7 @@ from fairfill.model.views import AppView
 from fairfill.runtime.engine import Engine
 
 T = TypeVar("T")
+_Live = tuple[Position, AppView, Diagnosis | None]
 
 FINISHED_PER_PAGE = 1000
 MAX_LIMIT = 10_000
@@ -54,14 +55,15 @@ class Listing:
             encodings.pop(run, None)
 
     async def find(self, search: Search) -> Page:
-        await self._encode_ahead(search)
-        # Nothing is awaited from here to the ledger query, so the page shows one moment.
-        now = self._engine.now()
+        now, views, page = self._look(search)
+        if stale := [entry for entry in page if not self._kept(entry[1], entry[2], search.brief)]:
+            await self._encode_ahead(stale, search.brief)
+            now, views, page = self._look(search)
+        # Nothing is awaited from that look to the ledger query, so the page shows one moment.
         began = search.cursor.at if search.cursor else now
-        views = self._live(search)
         live = [
             (position, self._encoding(view, diagnosis, search.brief).at(now))
-            for position, view, diagnosis in self._live_page(search, views, began)
+            for position, view, diagnosis in page
         ]
         finished = {run: each for run, each in self._archive.unsaved.items() if search.where.matches(each)}
         incomplete = ""
@@ -74,33 +76,25 @@ class Listing:
                 incomplete = str(error)
         return await _merge(search, live, {view.record.run for view in views}, finished, began, incomplete)
 
-    async def _encode_ahead(self, search: Search) -> None:
-        """Do the slow part in slices, so that the engine goes on scheduling meanwhile."""
-        views = self._engine.scheduler.views
-        began = search.cursor.at if search.cursor else self._engine.now()
-        page = self._live_page(search, self._live(search), began)
-        missing = [entry for entry in page if not self._kept(entry[1], entry[2], search.brief)]
-        async for _, earlier, diagnosis in paced(missing):
-            if view := views.app(earlier.record.spec.id):
-                self._encoding(view, diagnosis, search.brief)
-
-    def _live(self, search: Search) -> list[AppView]:
-        if _finished_only(search):
-            return []
-        views = self._engine.scheduler.views.apps()
-        if search.where == AppFilter():
-            return list(views)
-        return [view for view in views if search.where.matches(view.record)]
-
-    def _live_page(
-        self, search: Search, views: list[AppView], at: int
-    ) -> list[tuple[Position, AppView, Diagnosis | None]]:
-        placed = [(search.sort.position(view.record, at), view) for view in views]
+    def _look(self, search: Search) -> tuple[int, list[AppView], list[_Live]]:
+        """The time, every live match, and those that may be on the page."""
+        now = self._engine.now()
+        views = [] if _finished_only(search) else list(self._engine.scheduler.views.apps())
+        if search.where != AppFilter():
+            views = [view for view in views if search.where.matches(view.record)]
+        position, at = search.sort.position, search.cursor.at if search.cursor else now
+        placed = [(position(view.record, at), view) for view in views]
         if search.limit:
             placed = _next_up(search, placed)[: search.limit + 1]
         explained = not search.brief and any(view.waiting for _, view in placed)
         diagnoses = self._waits.by_application() if explained else {}
-        return [(position, view, diagnoses.get(view.record.spec.id)) for position, view in placed]
+        return now, views, [(place, view, diagnoses.get(view.record.spec.id)) for place, view in placed]
+
+    async def _encode_ahead(self, stale: list[_Live], brief: bool) -> None:
+        """Do the slow part in slices, so that the engine goes on scheduling meanwhile."""
+        async for _, earlier, diagnosis in paced(stale):
+            if view := self._engine.scheduler.views.app(earlier.record.spec.id):
+                self._encoding(view, diagnosis, brief)
 
     def _kept(self, view: AppView, diagnosis: Diagnosis | None, brief: bool) -> Encoding | None:
         kept = self._encodings[brief].get(view.record.run)

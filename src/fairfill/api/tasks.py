@@ -1,6 +1,6 @@
 """Tasks as the wire shows them: allocations, asks and runs."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from fairfill.api.waits import Diagnosis
 from fairfill.client.wire.apps import Allocation, Ask, LogEntry, MeasuredUse, TaskRun, Waiting
@@ -16,9 +16,9 @@ from fairfill.model.views import Cause, Wait
 _YUNIKORN_WORDS = {Cause.QUEUE_MAX: "Not enough queue quota", Cause.USER_LIMIT: "Not enough user quota"}
 
 
-def allocations(record: AppRecord, running: Iterable[Interval], leaving: Collection[str]) -> list[Allocation]:
-    app_id, leaving = record.spec.id, set(leaving)
-    groups_with_room = {group for group, (replaced, _) in record.held_rooms.items() if replaced}
+def allocations(record: AppRecord, running: Iterable[Interval], leaving: Container[str]) -> list[Allocation]:
+    app_id = record.spec.id
+    groups_with_room = [group for group, (replaced, _) in record.held_rooms.items() if replaced]
     # The arguments are positional because a list builds tens of thousands of these.
     return [
         Allocation(
@@ -125,13 +125,14 @@ def measured_use(records: Sequence[TaskRecord]) -> MeasuredUse | None:
 
 
 def _tags(task: TaskSpec) -> dict[str, str]:
-    tags = {"kubernetes.io/label/" + key: value for key, value in task.labels.items()}
     namespace, _, name = task.name.rpartition("/")
+    tags = {"kubernetes.io/meta/podName": name} if name else {}
     if namespace:
         tags["kubernetes.io/meta/namespace"] = namespace
-    if name:
-        tags["kubernetes.io/meta/podName"] = name
-    if task.required_node:
-        tags["yunikorn.apache.org/requiredNode"] = task.required_node
-    tags["creationTime"] = str(task.created // SECOND)
+        tags["creationTime"] = str(task.created // SECOND)
+        if task.required_node:
+            tags["yunikorn.apache.org/requiredNode"] = task.required_node
+    if task.labels:
+        for key, value in task.labels.items():
+            tags["kubernetes.io/label/" + key] = value
     return tags

@@ -7,9 +7,10 @@ import typer
 
 from fairfill.cli.apps import core_time
 from fairfill.cli.connect import Ca, Json, Server, Token, connect
-from fairfill.cli.output import local_time, note, print_json, print_table, safe
+from fairfill.cli.output import local_time, note, print_json, print_table
 from fairfill.cli.submit import StateOption
 from fairfill.model.errors import UserError
+from fairfill.model.text import printable
 
 if TYPE_CHECKING:
     from fairfill.client.wire.apps import ApplicationDetail, MeasuredUse, TaskRun
@@ -68,10 +69,10 @@ def why(
     rest = (
         f": {shown.message}" if shown.message else "" if shown.waiting else "; none of its tasks is waiting"
     )
-    print(safe(f"{shown.application_id} is {shown.application_state}{where}{rest}."))
+    print(printable(f"{shown.application_id} is {shown.application_state}{where}{rest}."))
     _print_waits(shown)
     for task in stopped[-5:]:
-        print(safe(f"At {local_time(task.end)}, {task.name or task.task_id} was {_outcome(task)}."))
+        print(printable(f"At {local_time(task.end)}, {task.name or task.task_id} was {_outcome(task)}."))
     return None
 
 
@@ -95,7 +96,7 @@ def _fetch(
 
 def _print_waits(shown: "ApplicationDetail") -> None:
     for wait in shown.waiting:
-        print(safe(f"{wait.tasks} task{' waits' if wait.tasks == 1 else 's wait'}: {wait.message}."))
+        print(printable(f"{wait.tasks} task{' waits' if wait.tasks == 1 else 's wait'}: {wait.message}."))
         if wait.never_fits:
             print("  It cannot start even on an empty cluster, unless the nodes or quotas change.")
         elif wait.expected_start:

@@ -5,16 +5,11 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from fairfill.model.text import printable
+
 NOTHING = "-"
 # DEL, the C1 controls and the marks that reorder text are legal in JSON strings, but terminals obey them.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def safe(text: str) -> str:
-    """With each character that is not printable spelt out, as in `\\x1b`."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -22,7 +17,8 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     from rich.cells import cell_len
 
     lines = [
-        [safe(str(cell)) or NOTHING for cell in row] for row in ([headers] if headers else []) + list(rows)
+        [printable(str(cell)) or NOTHING for cell in row]
+        for row in ([headers] if headers else []) + list(rows)
     ]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -40,7 +36,7 @@ def print_json(value: object) -> None:
 
 def note(text: str) -> None:
     """On standard error, so that what programs read stays clean."""
-    print(safe(text), file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 def local_time(moment: int | None) -> str:

@@ -7,11 +7,12 @@ from typing import Annotated
 from litestar import get
 from litestar.exceptions import HTTPException
 from litestar.params import QueryParameter
-from litestar.response import Stream
+from litestar.response.streaming import ASGIStreamingResponse
+from litestar.types import Receive, Scope, Send
 
 from fairfill.api.events import Entry, EventLog
 from fairfill.api.responses import JSON, encode, error_body
-from fairfill.api.routes.options import STREAMS, TheBackend, TheCaller
+from fairfill.api.routes.options import TheBackend, TheCaller
 from fairfill.api.throttle import paced
 from fairfill.client.wire.monitoring import EventBatch, EventRecord
 from fairfill.model.access import Caller
@@ -50,38 +51,48 @@ async def get_events(
     return batch
 
 
-@get("/ws/v1/events/stream", opt=STREAMS, media_type="application/json")
+@get("/ws/v1/events/stream")
 async def stream_events(
     backend: TheBackend,
     caller: TheCaller,
     count: Annotated[str, QueryParameter(schema_extra=_DIGITS, description="Earlier events to send.")] = "",
-) -> Stream:
+) -> ASGIStreamingResponse:
     """One JSON object a line: first the `InstanceUUID`, then each event as it happens."""
     log = backend.events
     first = max(log.lowest_id, log.next_id - _number(count, 0))
     own = 0 if caller.sees_all else log.streams.count(caller.user)
     if len(log.streams) >= MAX_STREAMS or own >= MAX_STREAMS_OF_A_USER:
         raise HTTPException("Too many streaming connections", status_code=503)
-    return Stream(_follow(log, caller, first), media_type=JSON)
+    return _EventStream(log, caller, first)
+
+
+class _EventStream(ASGIStreamingResponse):
+    def __init__(self, log: EventLog, caller: Caller, first: int) -> None:
+        super().__init__(iterator=_follow(log, caller, first), media_type=JSON)
+        self._streams, self._user = log.streams, caller.user
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Counted here, because an abandoned generator may not be closed for a long time.
+        self._streams.append(self._user)
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._streams.remove(self._user)
 
 
 async def _follow(log: EventLog, caller: Caller, place: int) -> AsyncIterator[bytes]:
-    log.streams.append(caller.user)
-    try:
-        yield encode({"InstanceUUID": log.instance}) + b"\n"
-        while True:
-            await log.wait_for(place)
-            if log.closed or place < log.lowest_id:
-                yield error_body(200, "Event stream was closed by the producer")
-                return
-            size = min(CHUNK, log.next_id - place)
-            lines = [encode(record) + b"\n" for record in _visible(log.read(place, size), caller)]
-            place += size
-            if lines:
-                yield b"".join(lines)
-            await asyncio.sleep(0.002 + size * len(log.streams) / STREAMED_PER_SECOND)
-    finally:
-        log.streams.remove(caller.user)
+    yield encode({"InstanceUUID": log.instance}) + b"\n"
+    while True:
+        await log.wait_for(place)
+        if log.closed or place < log.lowest_id:
+            yield error_body(200, "Event stream was closed by the producer")
+            return
+        size = min(CHUNK, log.next_id - place)
+        lines = [encode(record) + b"\n" for record in _visible(log.read(place, size), caller)]
+        place += size
+        if lines:
+            yield b"".join(lines)
+        await asyncio.sleep(0.002 + size * len(log.streams) / STREAMED_PER_SECOND)
 
 
 def _visible(entries: Iterable[Entry], caller: Caller) -> Iterable[EventRecord]:

@@ -9,8 +9,7 @@ from litestar.exceptions import HTTPException
 from litestar.params import JSONBody
 from prometheus_client import generate_latest
 
-from fairfill.api import health, history, metrics
-from fairfill.api.queues import root_queue
+from fairfill.api import health, metrics
 from fairfill.api.responses import encoded, not_found
 from fairfill.api.routes.options import EARLY, OPERATORS, PUBLIC, WRITES, TheBackend, TheCaller
 from fairfill.api.throttle import paced
@@ -107,7 +106,7 @@ async def get_overview(backend: TheBackend, caller: TheCaller) -> Overview:
     agents = list(backend.agents.all(now))
     checks = [*backend.health(caller), health.unsupported_controls(agents)]
     return Overview(
-        now=history.sample(root_queue(backend.engine), views.nodes(), agents, now),
+        now=backend.sample.get(),
         nodes=len(backend.surveyor.nodes),
         applications=dict(Counter(state.value for state in own.values())),
         waiting=sorted(summaries.values(), key=lambda summary: -summary.tasks),

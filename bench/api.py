@@ -1,0 +1,101 @@
+"""Reads of workload B (5,000 applications, 50,000 allocations) over HTTP, from another process."""
+
+import gzip
+import json
+import multiprocessing
+import statistics
+import tempfile
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from bench._report import report
+from bench._workloads import NOW, workload_b
+from fairfill.model.records import Outcome
+from fairfill.runtime.engine import tune_collector
+from tests.support.api_site import P, Site
+
+TARGET_MS = 100
+REPEATS = 7
+
+
+def serve(parent) -> None:
+    workload = workload_b()
+    with tempfile.TemporaryDirectory() as folder, Site(Path(folder), workload.queues, now=NOW) as site:
+        tune_collector()
+        site.send(*workload.events)
+        site.advance(60)
+        site.save()
+        site.ledger.roll_up()
+        parent.send(site.url)
+        while task_ids := parent.recv():
+            site.end(*task_ids, outcome=Outcome.SUCCEEDED)
+            site.save()
+            parent.send("ended")
+
+
+def timed(url: str, path: str, **headers: str) -> tuple[float, bytes]:
+    """From connecting to holding the whole plain body, in milliseconds."""
+    began = time.perf_counter()
+    connection = HTTPConnection(urlsplit(url).netloc)
+    connection.request("GET", path, headers=headers)
+    response = connection.getresponse()
+    body = response.read()
+    if response.headers["Content-Encoding"] == "gzip":
+        body = gzip.decompress(body)
+    elapsed = 1000 * (time.perf_counter() - began)
+    connection.close()
+    assert response.status == 200, body
+    return elapsed, body
+
+
+def median(url: str, path: str, **headers: str) -> float:
+    return statistics.median(timed(url, path, **headers)[0] for _ in range(REPEATS))
+
+
+def listing(what: str, milliseconds: float) -> None:
+    report(
+        f"List B's applications, {what}",
+        f"{milliseconds:.0f} ms",
+        f"{TARGET_MS} ms",
+        milliseconds <= TARGET_MS,
+    )
+
+
+def main() -> None:
+    server, child_end = multiprocessing.Pipe()
+    child = multiprocessing.Process(target=serve, args=(child_end,), daemon=True)
+    child.start()
+    child_end.close()
+    url = server.recv()
+    timed(url, "/readyz")
+
+    first, body = timed(url, "/ws/v1/apps")
+    apps = json.loads(body)
+    assert (len(apps), sum(len(app["allocations"]) for app in apps)) == (5000, 50_000)
+    del apps
+    listing(f"the first time ({len(body) / 2**20:.0f} MiB)", first)
+    listing("again", median(url, "/ws/v1/apps"))
+    listing("again, gzip", median(url, "/ws/v1/apps", **{"Accept-Encoding": "gzip"}))
+    server.send([f"app-{index}-0" for index in range(0, 5000, 10)])
+    server.recv()
+    listing("after a tenth have changed", timed(url, "/ws/v1/apps")[0])
+
+    for what, path in {
+        "A page of 100 of one queue's applications": "/ws/v1/apps?queue=root.p3&limit=100",
+        "One application, with its tasks": f"{P}/application/app-7",
+        "The queue tree": f"{P}/queues",
+        "5,000 nodes with their allocations": f"{P}/nodes",
+        "5,000 nodes, brief": f"{P}/nodes?brief=true",
+        "The overview": "/ws/v1/overview",
+        "Metrics": "/ws/v1/metrics",
+        "10,000 events": "/ws/v1/events/batch",
+    }.items():
+        report(f"{what}: first, and again", f"{timed(url, path)[0]:.0f}, {median(url, path):.0f} ms")
+    server.send(None)
+    child.join()
+
+
+if __name__ == "__main__":
+    main()
