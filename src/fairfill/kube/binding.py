@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import closing
 
 from msgspec import Struct
 
@@ -21,7 +20,7 @@ from fairfill.runtime.engine import Engine
 
 log = logging.getLogger(__name__)
 
-WORKERS = 32
+WORKERS = 64
 TRIES = 5
 TIMEOUT_SECONDS = 10
 LONGEST_REST_SECONDS = 60
@@ -45,6 +44,7 @@ class Binder:
         self._api, self._engine, self._view, self._books, self._lease = api, engine, view, books, lease
         self._jobs: dict[str, _Job] = {}
         self._ready: asyncio.Queue[_Job] = asyncio.Queue()
+        self._lanes = [ExpressLane(api, TIMEOUT_SECONDS) for _ in range(WORKERS)]
         self._busy = 0
         self._failures: dict[str, int] = {}
         self._latest: str | None = None  # The uid of a pod that we have bound lately.
@@ -80,6 +80,8 @@ class Binder:
         finally:
             for uid in list(self._jobs):
                 self.cancel(uid)
+            for lane in self._lanes:
+                lane.close()
 
     def _enqueue(self, job: _Job) -> None:
         self._busy += 1
@@ -97,12 +99,16 @@ class Binder:
             self._enqueue(job)
 
     async def _work(self) -> None:
-        with closing(ExpressLane(self._api, TIMEOUT_SECONDS)) as lane:
-            while True:
-                await self._bind(await self._ready.get(), lane)
-                self._busy -= 1
-                if not self._busy:
-                    self._events.binder_idle.set()
+        while True:
+            job = await self._ready.get()
+            lane = self._lanes.pop()  # The latest, whose connection is the likeliest to be open.
+            try:
+                await self._bind(job, lane)
+            finally:
+                self._lanes.append(lane)
+            self._busy -= 1
+            if not self._busy:
+                self._events.binder_idle.set()
 
     async def _bind(self, job: _Job, lane: ExpressLane) -> None:
         uid, version, failures = job.task.id, "", 0
@@ -153,6 +159,7 @@ class Binder:
             },
             "target": {"name": job.node},
         }
+        # Strict decoding would only cost the API server time.
         await lane.post(f"{pod.path}/binding?fieldValidation=Ignore", binding)
         self._latest = uid
         self.settled(uid)

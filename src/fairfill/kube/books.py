@@ -147,13 +147,16 @@ class Books:
         entry = self.entries.pop(uid, None)
         if entry is None:
             return
-        ended = replace(ended, at=max(ended.at, entry.start or entry.task.created if entry.task else 0))
-        if request.owned_by_job and ended.outcome is not Outcome.SUCCEEDED and entry.start:
-            if ended.outcome is not Outcome.DELETED:
-                retry = min(JOB_FIRST_RETRY << min(entry.app.failures, 10), JOB_LONGEST_RETRY)
-                ended = replace(ended, successor_within=retry + JOB_RETRY_SLACK)
-            entry.app.failures += 1
-        self._engine.send(ended)
+        app, successor_within = entry.app, 0
+        if request.owned_by_job and ended.outcome is Outcome.SUCCEEDED:
+            app.failures = 0
+        elif request.owned_by_job:
+            successor_within = (
+                min(JOB_FIRST_RETRY << min(app.failures, 10), JOB_LONGEST_RETRY) + JOB_RETRY_SLACK
+            )
+            app.failures += ended.outcome is not Outcome.DELETED  # Most deletions are of the whole Job.
+        at = max(ended.at, entry.start or app.spec.submitted)
+        self._engine.send(replace(ended, at=at, successor_within=successor_within))
 
     def _forget_finished(self, _: Sequence[Event], __: Sequence[Decision], journal: Journal) -> None:
         for record in journal.apps:

@@ -5,13 +5,13 @@ import logging
 import socket
 import time
 from collections import deque
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec import Struct
 
 from fairfill.kube.pods import PodFacts
 from fairfill.kubeclient.api import Api, ApiError
+from fairfill.model.durations import MILLISECOND, SECOND
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +19,8 @@ BACKLOG = 20_000
 WRITERS = 4
 # However busy the binder is, each writer gets one event through this often.
 LONGEST_YIELD_SECONDS = 1
+# Pods that come this thickly keep the API server busy, even though no binding waits.
+RUSH_PODS, RUSH_WINDOW = 20, 100 * MILLISECOND
 LONGEST_NOTE = 1024  # In bytes; the API server's limit.
 
 
@@ -63,14 +65,19 @@ class EventWriter:
     async def _work(self) -> None:
         while True:
             await self._wake.wait()
-            if not self.binder_idle.is_set():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(LONGEST_YIELD_SECONDS):
-                        await self.binder_idle.wait()
+            deadline = time.monotonic() + LONGEST_YIELD_SECONDS
+            while self._in_a_rush() and time.monotonic() < deadline:
+                await asyncio.sleep(RUSH_WINDOW / SECOND)
             if backlog := self._warnings or self._routine:
                 await self._write(backlog.popleft(), "Warning" if backlog is self._warnings else "Normal")
             else:
                 self._wake.clear()
+
+    def _in_a_rush(self) -> bool:
+        if not self.binder_idle.is_set():
+            return True
+        has_room = RUSH_PODS <= len(self._routine) < BACKLOG // 2
+        return has_room and time.time_ns() - self._routine[-RUSH_PODS].at < RUSH_WINDOW
 
     async def _write(self, note: _Note, kind: str) -> None:
         pod = note.pod

@@ -34,16 +34,18 @@ async def recover(
     view.deleted.clear()
     restored = set(views.task_ids())
     ours = [pod for pod in pods if pod.role is Role.OURS]
-    missed = {pod.task.id for pod in ours if pod.task.id not in restored and _ended_lately(pod, last_seen)}
-    if missed:
-        missed.difference_update(await billed(missed))
-    ours = [pod for pod in ours if not pod.ended or pod.task.id in restored or pod.task.id in missed]
+    unknown = {pod.task.id for pod in ours if pod.task.id not in restored and _ran_lately(pod, last_seen)}
+    closed = await billed(unknown) if unknown else ()
+    owed = restored | unknown.difference(closed)
+    ours = [pod for pod in ours if not pod.ended or pod.task.id in owed]
     # Oldest first, because the first pod of an application speaks for it. Versions order those of one second.
     ours.sort(key=lambda pod: (pod.task.created, _is_owned(pod), len(pod.version), pod.version))
 
     for pod in ours:
         if pod.ended and pod.ended.estimated and pod.task.id in restored:
             pod.ended = replace(pod.ended, at=max(pod.ended.at, last_seen))
+        elif pod.task.id in closed:  # Its scheduler name was not ours for a while.
+            pod.start = last_seen
     await _tell(engine, books, ours)
     gone = restored.difference(pod.task.id for pod in ours)
     engine.apply(*(Ended(uid, last_seen, Outcome.DELETED, estimated=True) for uid in gone))
@@ -54,9 +56,9 @@ def _is_owned(pod: PodFacts) -> bool:
     return bool(pod.request and pod.request.owner_pod)
 
 
-def _ended_lately(pod: PodFacts, last_seen: int) -> bool:
+def _ran_lately(pod: PodFacts, last_seen: int) -> bool:
     """A new ledger starts with the present: what ended before its first record is not its business."""
-    return bool(last_seen and pod.node and pod.ended and pod.ended.at > last_seen - LOOK_BACK)
+    return bool(last_seen and pod.node and (not pod.ended or pod.ended.at > last_seen - LOOK_BACK))
 
 
 async def _tell(engine: Engine, books: Books, pods: list[PodFacts]) -> None:

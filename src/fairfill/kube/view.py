@@ -59,6 +59,8 @@ class ClusterView:
         self.node_watch = Watch(
             api, "/api/v1/nodes", Node, self.nodes.take, self.nodes.drop, renew_seconds=RENEW_SECONDS
         )
+        self.pod_watch.on_listed = self._tell_deferred
+        self._deferred: list[tuple[PodFacts, PodFacts | None]] = []
         self._reader = PodReader(scheduler_names, self.constraints)
         self._namespace_uids: dict[str, str] = {}
         self._before_pods: list[Watch[Any]] = [
@@ -94,8 +96,7 @@ class ClusterView:
             self.pods[uid] = facts
         elif self.pods.pop(uid, None) is None:
             return
-        if self.listener:
-            self.listener.pod_changed(facts, before)
+        self._tell(facts, before)
 
     def _drop_pod(self, meta: Meta, last: Pod | None) -> None:
         if last is not None:
@@ -104,13 +105,24 @@ class ClusterView:
             ended = Ended(meta.uid, time.time_ns(), Outcome.DELETED, estimated=True)
             self.pods[meta.uid] = replace(before, ended=ended)
             self.constraints.forget(meta.uid)
-            if self.listener:
-                self.listener.pod_changed(self.pods[meta.uid], before)
+            self._tell(self.pods[meta.uid], before)
         facts = self.pods.pop(meta.uid, None)
         if facts and facts.role is Role.OURS and facts.node and self.listener is None:
             self.deleted[meta.uid] = facts
             if len(self.deleted) > DELETED_PODS_KEPT:
                 self.deleted.popitem(last=False)
+
+    def _tell(self, pod: PodFacts, before: PodFacts | None) -> None:
+        if self.listener and self.pod_watch.version:
+            self.listener.pod_changed(pod, before)
+        elif self.listener:
+            # A list comes by name, not in order of time: room on an early page may be taken on a later one.
+            self._deferred.append((pod, before))
+
+    def _tell_deferred(self) -> None:
+        deferred, self._deferred = self._deferred, []
+        for change in deferred:
+            self._tell(*change)
 
     def _read_again(self, uids: Iterable[str]) -> None:
         for uid in list(uids):

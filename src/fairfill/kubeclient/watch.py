@@ -73,6 +73,7 @@ class Watch(Generic[T]):
     ) -> None:
         self.path = path
         self.synced = asyncio.Event()
+        self.on_listed: Callable[[], object] = lambda: None
         self.error: ApiError | None = None  # Why it is out of touch, while it is.
         self._api = api
         self._decode = msgspec.json.Decoder(kind).decode
@@ -82,7 +83,7 @@ class Watch(Generic[T]):
         }
         self._optional = optional
         self._renew_seconds = renew_seconds
-        self.version = ""
+        self.version = ""  # Empty until a list is complete.
         self._known: dict[str, tuple[str, str, str]] = {}  # By uid: namespace, name, version.
         self._stream: aiohttp.ClientResponse | None = None
         self._caught_up: asyncio.Event | None = None
@@ -143,6 +144,7 @@ class Watch(Generic[T]):
             self._deliver(self._on_delete, Meta(name=name, namespace=namespace, uid=uid), None)
         self.version, self.error = version, None
         self.synced.set()
+        self.on_listed()
 
     async def _follow(self) -> None:
         caught_up, notices, opened = self._caught_up, 0, time.monotonic()
