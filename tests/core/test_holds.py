@@ -116,3 +116,13 @@ def test_a_hold_does_not_bind_a_queue_that_is_further_under_its_share(cluster):
     cluster.submit("a", cpu=4, limit="1h")
 
     assert (cluster.submit("a").running, cluster.submit("b").running) == (0, 1)
+
+
+def test_the_next_head_gets_its_hold_in_the_same_pass_that_starts_the_last(cluster):
+    cluster.given(cpu=8)
+    cluster.submit("a", cpu=4, limit="2h")
+    cluster.submit("a", cpu=4, limit="1h")
+    jobs = [cluster.submit("a", cpu=cores, limit=limit) for cores, limit in ((2, "1m"), (8, "1h"), (1, "9h"))]
+    cluster.advance("1h")
+
+    assert [job.running for job in jobs] == [1, 0, 0]

@@ -11,11 +11,12 @@ from fairfill.core.ordering import Ordering
 from fairfill.core.queues import Queue
 from fairfill.core.routing import RECOVERY_QUEUE, groups_of, route
 from fairfill.core.timers import cancel
+from fairfill.core.vectors import MAX_RESOURCE_NAMES
 from fairfill.core.work import App, Gang
 from fairfill.model.durations import SECOND
 from fairfill.model.queues import PlacementRule
 from fairfill.model.records import AppRecord, AppState
-from fairfill.model.resources import format_amount
+from fairfill.model.resources import format_amount, total
 from fairfill.model.specs import AppSpec
 
 # An application with no tasks stays open this long, in case its controller makes more.
@@ -153,6 +154,8 @@ class Applications:
         members = sum(group.min_members for group in groups)
         if members > MAX_GANG_MEMBERS:
             return f"its gang has {members} members, and the limit is {MAX_GANG_MEMBERS}"
+        if not lanes.has_room_for(total(group.resources or {} for group in groups)):
+            return f"its gang names a resource that no node has, past the limit of {MAX_RESOURCE_NAMES} names"
         whole = lanes.shape(sum(group.min_members * lanes.pack(group.resources or {}) for group in groups))
         for above in queue.lineage:
             for name in lanes.names(whole.lacks(above.limit, above.limited)):

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 
 from fairfill.core.lines import Batch, Demand, Line
-from fairfill.core.nodes import Node
+from fairfill.core.nodes import Fit, Node
 from fairfill.core.queues import Queue, tally
 from fairfill.core.ranking import Entry, rank, unrank
 from fairfill.core.spaces import Quota
@@ -14,6 +14,7 @@ from fairfill.core.work import App, Task
 
 # With more shapes than this in a queue, parking its lines one by one is cheaper than testing them all.
 _SHAPES_WORTH_TESTING = 64
+_FEW_NODES = 4
 
 
 class Backlog:
@@ -33,6 +34,7 @@ class Backlog:
         self._asleep: dict[Demand, None] = {}
         self._lines: dict[Hashable, Line] = {}
         self._serials = count()
+        self._just_woken: list[Demand] = []
 
     def add(self, task: Task, now: int) -> None:
         app, spec = task.app, task.spec
@@ -120,6 +122,15 @@ class Backlog:
             self.restless[demand] = None
         self._park(line, demand.parked)
 
+    def sleep_again(self, has_room: Callable[[Fit], object]) -> None:
+        """The little room that woke many demands may be gone. Asking each is cheaper than parking lines."""
+        if self._just_woken:
+            for demand in self._just_woken:
+                if demand.lines and not demand.pinned and not any(map(has_room, demand.fits)):
+                    demand.asleep = True
+                    self._asleep[demand] = None
+            self._just_woken = [demand for demand in self._just_woken if demand.lines and not demand.asleep]
+
     def wait_for(self, line: Line, quota: Quota, shape: Shape | None) -> None:
         self._park(line, quota.waiting.setdefault(shape, {}))
         if (
@@ -152,6 +163,7 @@ class Backlog:
             ]
         for demand in woken:
             self._wake_demand(demand)
+        self._just_woken = woken if len(self.freed_nodes) <= _FEW_NODES else []
         self.eased_quotas.clear()
         self.freed_nodes.clear()
         self.stirred = False
@@ -183,7 +195,9 @@ class Backlog:
         demand = self._demands.get(key)
         if demand is None:
             fits = tuple({member.fit: None for member in members})
-            demand = self._demands[key] = Demand(key, fits, now)
+            demand = self._demands[key] = Demand(
+                key, fits, now, pinned=any(member.spec.required_node for member in members)
+            )
         return demand
 
     def _line_of(self, task: Task, demand: Demand) -> Line:

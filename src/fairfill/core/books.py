@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count, islice
 from math import inf
 from types import TracebackType
@@ -100,49 +100,54 @@ class Books:
         node = self.nodes.by_name.get(task.spec.required_node)
         return [node] if node is not None and node.present else []
 
-    def nodes_with_room(self, task: Task) -> Iterator[Node]:
+    def has_room(self, task: Task) -> bool:
+        return (
+            any(self._nodes_with_room(task)) if task.spec.required_node else bool(self.nodes.first(task.fit))
+        )
+
+    def _nodes_with_room(self, task: Task) -> Iterator[Node]:
         if task.spec.required_node:
             return filter(task.fit.accepts, self.eligible_nodes(task))
         return self.nodes.candidates(task.fit)
 
-    def choose(self, task: Task, line: Line | None = None, prefer: Node | None = None) -> Node | None:
-        """The best node with room. Claims are respected on behalf of `line`, if one is given."""
+    def choose(self, task: Task, ahead: Collection[Line] = (), prefer: Node | None = None) -> Node | None:
+        """The best node with room. The claims of the lines in `ahead` are respected."""
         judge = self.judge(task)
         if task.spec.required_node:
-            line = prefer = None
+            ahead, prefer = (), None
         elif prefer is None:
             node = self.nodes.first(task.fit)
-            if node is None or (judge is None and not node.claims):
+            if node is None or (judge is None and not (ahead and node.barring_claim(task, ahead, self.now))):
                 return node
 
         def allows(node: Node) -> bool:
-            if line is not None and node.claims and node.barring_claim(task, line, self.now):
+            if node.claims and node.barring_claim(task, ahead, self.now):
                 return False
             return judge is None or judge.rejects(node.spec) is None
 
         if prefer is not None and prefer.spec.schedulable and task.fit.accepts(prefer) and allows(prefer):
             return prefer
-        nodes = filter(allows, self.nodes_with_room(task))
+        nodes = filter(allows, self._nodes_with_room(task))
         if judge is None or not judge.has_preferences:
             return next(nodes, None)
         return _most_preferred(nodes, judge)
 
-    def book_all(self, members: list[Task], line: Line | None = None) -> bool:
+    def book_all(self, members: list[Task], ahead: Collection[Line] = ()) -> bool:
         """Book every one of them or none. Quotas are the caller's to check."""
-        stuck = self._book_in_order(members, line, packed=False)
+        stuck = self._book_in_order(members, ahead, packed=False)
         if stuck is None or all(member.fit is stuck.fit for member in members):
             return stuck is None
         # Members of different sizes can crowd each other out, so try packing, then the hardest kind first.
         hardest_first = sorted(members, key=lambda member: member.fit is not stuck.fit)
         return any(
-            self._book_in_order(order, line, packed=True) is None for order in (members, hardest_first)
+            self._book_in_order(order, ahead, packed=True) is None for order in (members, hardest_first)
         )
 
-    def _book_in_order(self, members: list[Task], line: Line | None, packed: bool) -> Task | None:
+    def _book_in_order(self, members: list[Task], ahead: Collection[Line], packed: bool) -> Task | None:
         with Trial(self) as trial:
             node = None
             for member in members:
-                node = self.choose(member, line, prefer=node if packed else None)
+                node = self.choose(member, ahead, prefer=node if packed else None)
                 if node is None:
                     return member
                 trial.book(member, node)

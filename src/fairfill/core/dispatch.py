@@ -1,5 +1,7 @@
 """The scheduling loop: take the first line in order, and place its first task or park it."""
 
+from collections.abc import Collection
+
 from fairfill.core.allocator import Allocator
 from fairfill.core.backlog import Backlog
 from fairfill.core.books import Books
@@ -24,9 +26,8 @@ class Dispatcher:
         """Give whether it ran out of things to place, rather than out of steps."""
         backlog, holds, decisions = self._backlog, self._holds, self._books.decisions
         refusals = 0
+        holds.tidy()
         while len(decisions) + refusals < limit:
-            if holds.active:
-                holds.tidy()
             line = backlog.next_line()
             if line is None:
                 # What was placed may be the very neighbour that another task needs.
@@ -35,6 +36,10 @@ class Dispatcher:
                     return True
             elif not self._try(line):
                 refusals += 1
+            else:
+                backlog.sleep_again(self._books.nodes.first)
+                if holds.active:
+                    holds.tidy()
         return False
 
     def _try(self, line: Line) -> bool:
@@ -49,25 +54,28 @@ class Dispatcher:
             if quota.limited and not shape.fits(quota.free, quota.limited):
                 backlog.wait_for(line, quota, shape)
                 return False
+        ahead: Collection[Line] = ()
         if holds.active or backlog.newly_blocked:
             if not (is_gang or task.spec.required_node) and books.nodes.first(task.fit) is None:
                 backlog.sleep(line, restless=False)
                 return False
-            if holds.review():
-                return False
+            holds.review()
+            if backlog.stirred:
+                return False  # A claim has eased, so a line ahead of this one may now fit.
+            ahead = holds.ahead_of(line)
             for quota in line.quotas:
-                if quota.claims and quota.barring_claim(task, line, books.now):
+                if quota.claims and quota.barring_claim(task, ahead, books.now):
                     backlog.wait_for(line, quota, shape)
                     return False
-        if not (self._place_gang(task, line) if is_gang else self._place(task, line)):
+        if not (self._place_gang(task, line, ahead) if is_gang else self._place(task, line, ahead)):
             return False
         if backlog.restless and books.surroundings is not None:
             self._neighbours_changed = True
         return True
 
-    def _place(self, task: Task, line: Line) -> bool:
+    def _place(self, task: Task, line: Line, ahead: Collection[Line]) -> bool:
         books = self._books
-        node = books.choose(task, line)
+        node = books.choose(task, ahead)
         if node is None:
             self._refuse(task, line)
             return False
@@ -79,11 +87,11 @@ class Dispatcher:
             self._holds.booked(task)
         return True
 
-    def _place_gang(self, ticket: Task, line: Line) -> bool:
+    def _place_gang(self, ticket: Task, line: Line, ahead: Collection[Line]) -> bool:
         app, members = ticket.app, ticket.members
         assert app.gang is not None
-        if not self._books.book_all(members, line):
-            restless = bool(self._holds.active) or any(map(self._books.judge, members))
+        if not self._books.book_all(members, ahead):
+            restless = bool(ahead) or any(map(self._books.judge, members))
             self._backlog.sleep(line, restless)
             return False
         self._gangs.launch(app, app.gang, members)
@@ -93,7 +101,7 @@ class Dispatcher:
 
     def _refuse(self, task: Task, line: Line) -> None:
         books, backlog = self._books, self._backlog
-        has_room = next(books.nodes_with_room(task), None) is not None
+        has_room = books.has_room(task)
         judge = books.judge(task) if has_room else None
         if (
             judge == task.judge
@@ -108,3 +116,4 @@ class Dispatcher:
             backlog.remove(other)
             other.judge = books.judge(other)
             backlog.add(other, books.now)
+        self._holds.tidy()

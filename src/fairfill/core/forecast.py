@@ -13,12 +13,13 @@ from fairfill.core.work import Task
 class Seating:
     """Members put on nodes on paper, as room is offered."""
 
-    def __init__(self, books: Books, members: list[Task]) -> None:
+    def __init__(self, books: Books, members: list[Task], alone: bool = False) -> None:
+        """With `alone`, the tasks that run now are taken to be no obstacle."""
         self.needs: dict[Node, int] = {}
         self.left: dict[tuple[Fit, str], list[Task]] = {}
         for member in members:
             self.left.setdefault((member.fit, member.spec.required_node), []).append(member)
-        self._judges = {kind: books.judge(alike[0]) for kind, alike in self.left.items()}
+        self._judges = {kind: None if alone else books.judge(alike[0]) for kind, alike in self.left.items()}
 
     def offer(self, node: Node, room: int) -> None:
         room -= self.needs.get(node, 0)
@@ -107,16 +108,6 @@ class Forecast:
             if quota.limited:
                 gained[quota] += vector
         return node
-
-
-def fits_empty_cluster(books: Books, task: Task, beside_foreign: bool) -> bool:
-    """Whether the nodes could take it if they ran nothing of ours."""
-    rooms = (
-        (node, node.limit - node.occupied if beside_foreign else node.limit)
-        for node in books.nodes.by_name.values()
-        if node.present
-    )
-    return Seating(books, task.members).offer_all(rooms)
 
 
 def quota_too_small(task: Task) -> Quota | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from fairfill.core.backlog import Backlog
 from fairfill.core.books import Books
-from fairfill.core.forecast import Forecast, Seating, fits_empty_cluster, quota_too_small
+from fairfill.core.forecast import Forecast, Seating, quota_too_small
 from fairfill.core.lines import Line
 from fairfill.core.nodes import Node
 from fairfill.core.queues import Queue
@@ -51,29 +51,31 @@ class Holds:
     def next_lapse(self) -> int:
         return min((hold.lapses_at for hold in self.active.values()), default=NEVER)
 
+    def ahead_of(self, line: Line) -> list[Line]:
+        """The lines whose claims bind this one. Ask before a trial, which shifts the shares."""
+        return [hold.line for hold in self.active.values() if hold.line.precedes(line)]
+
     def tidy(self) -> None:
-        """Lift the holds that have lapsed, or whose task no longer waits in the same line."""
+        """Lift the holds that have lapsed, or whose task no longer waits for room in the same line."""
         for hold in list(self.active.values()):
             batch = hold.task.batch
-            if batch is None or batch.line is not hold.line:
+            if batch is None or batch.line is not hold.line or hold.line.quota_without_slot():
                 self._lift(hold)
             elif hold.lapses_at <= self._books.now:
                 self._lapse(hold)
 
-    def review(self) -> bool:
-        """Called only when something may be about to overtake. Give whether any claim may have changed."""
+    def review(self) -> None:
+        """Called only when something may be about to overtake."""
         now, blocked = self._books.now, self._backlog.newly_blocked
-        reviewed = False
         for hold in [hold for hold in self.active.values() if hold.stale]:
             if self._ration.available_at <= now:
                 self._renew(hold)
-                reviewed = self._pay()
+                self._pay()
         while blocked and len(self.active) < MAX_HOLDS and self._ration.available_at <= now:
             queue = next(iter(blocked))
             self._serve_head(queue)
             del blocked[queue]
-            reviewed = self._pay()
-        return reviewed
+            self._pay()
 
     def booked(self, task: Task) -> None:
         for hold in self.active.values():
@@ -97,27 +99,35 @@ class Holds:
         for hold in self.active.values():
             hold.stale = hold.stale or node in hold.claims
 
-    def wake_barred(self, hold: Hold) -> None:
+    def reconsider(self) -> None:
+        """Shares may have changed the order, and a claim binds only those behind it."""
+        for queue, hold in self.active.items():
+            if len(self._backlog.busy_queues) > 1 or queue.policy.sort == "fair" or queue.policy.half_life:
+                self._wake_barred(hold)
+
+    def _wake_barred(self, hold: Hold) -> None:
         self._backlog.stirred = True
         for quota in hold.line.quotas:
-            if quota.waiting and quota.claims:
+            if quota.waiting and quota.limited:
                 self._backlog.eased_quotas[quota] = None
 
-    def _pay(self) -> bool:
+    def _pay(self) -> None:
         self._ration.spend(self._steps, self._books.now)
         self._steps = 0
-        return True
 
     def _serve_head(self, queue: Queue) -> None:
         current = self.active.get(queue)
         self._steps += len(queue.lines)
-        for line in sorted(queue.lines, key=Line.key):
+        enlargements = self._books.nodes.enlargements
+        for line in sorted(
+            (line for line in queue.lines if line.demand.hopeless_at != enlargements), key=Line.key
+        ):
             task = line.front
             if current is not None and current.task is task:
                 return
-            if line.parked_in is None:
-                return
-            if task.spec.required_node or line.quota_without_slot() or not self._could_ever_start(task):
+            if line.parked_in is None or task.spec.required_node or line.quota_without_slot():
+                continue
+            if not self._could_ever_start(line):
                 continue
             if current is not None:
                 self._lift(current)
@@ -129,19 +139,28 @@ class Holds:
             self._plan(task.hold, self._books.nodes.schedulable())
             return
 
-    def _could_ever_start(self, task: Task) -> bool:
+    def _could_ever_start(self, line: Line) -> bool:
+        task, nodes = line.front, self._books.nodes
         if quota_too_small(task) is not None:
             return False
-        fits = fits_empty_cluster(self._books, task, beside_foreign=True)
-        self._steps += len(task.members) if fits else len(self._books.nodes.by_name)
-        return fits
+        rooms = ((node, node.limit - node.occupied) for node in nodes.by_name.values())
+        if Seating(self._books, task.members).offer_all(rooms):
+            self._steps += len(task.members)
+            return True
+        self._steps += len(nodes.by_name)
+        if not any(map(self._books.judge, task.members)):  # Neighbours come and go uncounted.
+            line.demand.hopeless_at = nodes.enlargements
+        return False
 
     def _renew(self, hold: Hold) -> None:
         """Stay on the same nodes, or the room gathered so far would be lost."""
         nodes = [space for space in hold.claims if isinstance(space, Node) and space.spec.schedulable]
-        lapses_at, in_the_way = hold.lapses_at, hold.in_the_way
-        self._lift(hold)
+        lapses_at, in_the_way, until, spaces = hold.lapses_at, hold.in_the_way, hold.until, hold.claims.keys()
+        self._withdraw(hold)
         self._plan(hold, nodes or self._books.nodes.schedulable())
+        if hold.until != until or hold.claims.keys() != spaces:
+            self._wake_barred(hold)
+            self._backlog.newly_blocked[hold.line.queue] = None
         if nodes and hold.claims and hold.until is None:
             hold.lapses_at, hold.in_the_way = lapses_at, in_the_way
 
@@ -232,10 +251,12 @@ class Holds:
         self._lift(hold)
 
     def _lift(self, hold: Hold) -> None:
-        queue = hold.line.queue
-        self.wake_barred(hold)
+        self._withdraw(hold)
+        self._wake_barred(hold)
+        self._backlog.newly_blocked[hold.line.queue] = None
+
+    def _withdraw(self, hold: Hold) -> None:
         for space, claim in hold.claims.items():
             space.claims = tuple(other for other in space.claims if other is not claim)
         hold.claims, hold.stale, hold.task.app.view = {}, False, None
-        del self.active[queue]
-        self._backlog.newly_blocked[queue] = None
+        del self.active[hold.line.queue]

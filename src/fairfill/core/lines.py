@@ -22,8 +22,10 @@ class Demand:
     key: Hashable
     fits: tuple[Fit, ...]  # Several for a gang.
     created: int
+    pinned: bool  # To one node, which may be cordoned.
     lines: int = 0
     asleep: bool = False
+    hopeless_at: int = -1  # The nodes' count of enlargements when it was found never to fit.
     parked: dict[Line, None] = field(default_factory=dict)
 
 
@@ -63,7 +65,11 @@ class Line:
         return len(self.queue.lineage) < len(other.queue.lineage)
 
     def quota_without_slot(self) -> Quota | None:
-        return next((quota for quota in self.quotas if not quota.has_slot), None) if self.needs_slot else None
+        if self.needs_slot:
+            for quota in self.quotas:
+                if quota.max_apps and not quota.has_slot:
+                    return quota
+        return None
 
 
 @dataclass(slots=True, eq=False)

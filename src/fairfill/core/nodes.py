@@ -73,6 +73,7 @@ class Nodes:
         self.by_name: dict[str, Node] = {}
         self.ranked: Ranking = []  # The schedulable ones.
         self.capacity = 0
+        self.enlargements = 0  # Counts the changes after which a task that could never fit might.
         self._lanes = lanes
         self._weights: dict[str, float] = {}
         self._bin_packing = False
@@ -102,6 +103,7 @@ class Nodes:
         self.capacity += capacity - node.limit
         node.set_limit(capacity)
         node.spec, node.present = spec, present
+        self.enlargements += 1
         self._forget_verdicts(node)
         self._weigh(node)
         self.drop_if_gone(node)

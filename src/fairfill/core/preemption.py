@@ -112,11 +112,7 @@ class Preemption:
         if not self._enabled:
             return lines
         self._steps += len(self._backlog.busy_queues) // 4
-        queues = [
-            queue
-            for queue in self._backlog.busy_queues
-            if queue.policy.preempt_by_priority or any(above.guaranteed for above in queue.lineage)
-        ]
+        queues = [queue for queue in self._backlog.busy_queues if queue.may_preempt]
         for queue in sorted(queues, key=lambda queue: [above.key() for above in reversed(queue.lineage)]):
             self._steps += 4 * len(queue.lines)
             asking = (line for line in queue.lines if not line.front.spec.required_node)

@@ -53,6 +53,7 @@ class Queue(Quota):
     policy: QueuePolicy = field(default_factory=QueuePolicy)
     guarantee: int = 0
     guaranteed: int = 0  # The lanes that have a guarantee.
+    may_preempt: bool = False
     children: dict[str, Queue] = field(default_factory=dict)
     apps: dict[App, None] = field(default_factory=dict)
     accounts: dict[tuple[str, str], Account] = field(default_factory=dict)
@@ -214,6 +215,9 @@ class QueueTree:
         queue.guaranteed = self._lanes.guard(guaranteed)
 
     def _weigh(self, queue: Queue) -> None:
+        queue.may_preempt = queue.policy.preempt_by_priority or any(
+            above.guaranteed for above in queue.lineage
+        )
         denominators = dict(self._capacity)
         for above in reversed(queue.lineage):
             denominators.update(with_lent(above.settings.max))

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from math import inf
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from fairfill.core.accounting import Accounting
 from fairfill.core.allocator import Allocator
 from fairfill.core.applications import Applications
@@ -117,7 +119,7 @@ class Scheduler:
 
     def _explainer(self, now: int) -> Explainer:
         self._books.now = max(now, self._books.now)
-        return Explainer(self._books, self._promises)
+        return Explainer(self._books, self._promises, self._holds)
 
     def _pass(self, limit: float) -> bool:
         """Give whether it finished."""
@@ -141,9 +143,7 @@ class Scheduler:
 
     def _reconsider(self) -> None:
         self._preemption.reconsider()
-        for hold in self._holds.active.values():
-            # The order may have changed, and a claim binds only those behind it.
-            self._holds.wake_barred(hold)
+        self._holds.reconsider()
         self._settle()
 
     def _settle(self) -> None:
@@ -207,6 +207,7 @@ class Scheduler:
 
     def _add_foreign(self, task: TaskSpec, node: Node) -> None:
         books = self._books
+        task = replace(task, resources=books.lanes.known_part(task.resources))
         vector = books.lanes.pack(task.resources)
         self._foreign[task.id], node.foreign[task.id] = node, task
         node.occupied += vector
@@ -224,6 +225,7 @@ class Scheduler:
         vector = books.lanes.pack(task.resources)
         node.occupied -= vector
         books.nodes.give(node, vector)
+        books.nodes.enlargements += 1
         books.nodes.drop_if_gone(node)
         self._holds.node_changed(node)
         self._allocator.announce_room(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -28,16 +29,14 @@ class Space:
         self.free += limit - self.limit
         self.limit = limit
 
-    def barring_claim(self, task: Task, line: Line, now: int) -> Claim | None:
+    def barring_claim(self, task: Task, ahead: Collection[Line], now: int) -> Claim | None:
         time_limit = task.spec.time_limit
         for claim in self.claims:
             ends_in_time = (
                 time_limit is not None and claim.until is not None and now + time_limit <= claim.until
             )
-            if (
-                not ends_in_time
-                and not task.shape.fits(self.free - claim.reserve, self.limited)
-                and claim.line.precedes(line)
+            if claim.line in ahead and not (
+                ends_in_time or task.shape.fits(self.free - claim.reserve, self.limited)
             ):
                 return claim
         return None

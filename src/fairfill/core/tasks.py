@@ -11,6 +11,7 @@ from fairfill.core.gangs import DEFAULT_HOLD, Gangs
 from fairfill.core.nodes import Node
 from fairfill.core.preemption import Preemption
 from fairfill.core.promises import Promises
+from fairfill.core.vectors import MAX_RESOURCE_NAMES
 from fairfill.core.work import App, GangState, Task
 from fairfill.model.decisions import Refuse
 from fairfill.model.events import Ended, Restored, Submitted
@@ -42,6 +43,14 @@ class Tasks:
             groups.update({group.name: group for group in event.app.gang.groups if group.name in groups})
         new = []
         for spec in event.tasks:
+            if not books.lanes.has_room_for(spec.resources):
+                if not event.already_running:
+                    message = (
+                        f"it names a resource that no node has, past the limit of {MAX_RESOURCE_NAMES} names"
+                    )
+                    books.decisions.append(Refuse(spec, "ApplicationRejected", message))
+                    continue
+                spec = replace(spec, resources=books.lanes.known_part(spec.resources))
             if (task := books.tasks.get(spec.id)) is None:
                 new.append(spec)
             elif spec != task.spec:
@@ -113,7 +122,7 @@ class Tasks:
         record = app.record
         outcome, detail, at = event.outcome, event.detail, min(event.at, now)
         if task.leaving and outcome is not Outcome.SUCCEEDED:
-            outcome, detail = Outcome.PREEMPTED, task.leaving
+            outcome, detail = Outcome.PREEMPTED, detail if detail.startswith(task.leaving) else task.leaving
         has_run = task.interval is not None
         self._accounting.close(task, at, outcome, detail, event.exit_code, event.estimated)
         self._detach(task, succeeded=outcome is Outcome.SUCCEEDED)

@@ -14,6 +14,8 @@ LANE_BITS = 90
 LANE_MASK = (1 << LANE_BITS) - 1
 _GUARD = 1 << (LANE_BITS - 1)
 EVERY_LANE = -1
+# Lanes are never given back, so tasks may not invent resource names without end.
+MAX_RESOURCE_NAMES = 256
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -47,6 +49,16 @@ class Lanes:
             self._bias |= _GUARD << shift
         return shift
 
+    def has_room_for(self, resources: Resources) -> bool:
+        if len(self._shifts) + len(resources) <= MAX_RESOURCE_NAMES:
+            return True
+        return all(name in self._shifts for name in resources)
+
+    def known_part(self, resources: Resources) -> Resources:
+        if self.has_room_for(resources):
+            return resources
+        return {name: amount for name, amount in resources.items() if name in self._shifts}
+
     def guard(self, names: Iterable[str]) -> int:
         return sum(_GUARD << self.shift(name) for name in names)
 
@@ -65,12 +77,14 @@ class Lanes:
 
     def unpack(self, vector: int) -> dict[str, int]:
         """Lanes that hold zero are left out."""
-        biased = vector + self._bias
-        return {
-            name: amount
-            for name, shift in self._shifts.items()
-            if (amount := (biased >> shift & LANE_MASK) - _GUARD)
-        }
+        resources = {}
+        for name in self._shifts:
+            if not vector:
+                break
+            if amount := ((vector + _GUARD) & LANE_MASK) - _GUARD:
+                resources[name] = amount
+            vector = (vector - amount) >> LANE_BITS
+        return resources
 
     def shape(self, vector: int) -> Shape:
         shape = self._shapes.get(vector)

@@ -1,19 +1,20 @@
 """Why each waiting task waits, in plain words with numbers. Worked out when asked, never while scheduling."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from fairfill.core.books import Books
-from fairfill.core.forecast import Forecast, Seating, fits_empty_cluster, quota_too_small
+from fairfill.core.forecast import Forecast, Seating, quota_too_small
 from fairfill.core.gangs import empty_seats, ready_members
-from fairfill.core.lines import Batch, Demand, Line
+from fairfill.core.holds import Holds
+from fairfill.core.lines import Batch, Line
 from fairfill.core.nodes import Node
 from fairfill.core.promises import Promise, Promises
 from fairfill.core.queues import Queue
 from fairfill.core.spaces import Account, Claim, Quota
 from fairfill.core.work import App, GangState, Task
 from fairfill.model.durations import format_duration
-from fairfill.model.resources import format_amount, format_resources
+from fairfill.model.resources import LENT, format_amount, format_resources
 from fairfill.model.views import Cause, Wait
 
 # Starts are forecast for this many waiting tasks at the front of a queue.
@@ -29,13 +30,14 @@ def _plural(number: int, noun: str) -> str:
 class Explainer:
     """For one question. Tasks explained earlier use up quota on paper, as they would if they had nodes."""
 
-    def __init__(self, books: Books, promises: Promises) -> None:
+    def __init__(self, books: Books, promises: Promises, holds: Holds) -> None:
+        self._holds = holds
         self._books = books
         self._promises = promises
         self._spent: dict[Quota, int] = {}
         self._slots: Counter[Quota] = Counter()
         self._given_slots: set[App] = set()
-        self._verdicts: dict[Demand, _Verdict] = {}
+        self._verdicts: dict[Hashable, _Verdict] = {}
 
     def of_queue(self, queue: Queue, only: App | None = None) -> list[Wait]:
         batches: list[Batch] = [
@@ -88,9 +90,9 @@ class Explainer:
             return
         verdict = self._node_verdict(first, line)
         if not verdict[2] and (quota := self._take_slot(batch)) is not None:
-            message = (
-                f"{quota.label} may run {_plural(quota.max_apps, 'application')} at once, and all are taken"
-            )
+            message = f"{quota.label} may run {_plural(quota.max_apps, 'application')} at once"
+            message += f", with {quota.running_apps} running"
+            message += f" and {self._slots[quota]} ahead" if self._slots[quota] else ""
             yield wait(tasks, (Cause.MAX_APPS, message, False), None)
             return
         fitting, quota = self._take_quota(line, len(tasks))
@@ -148,42 +150,48 @@ class Explainer:
         return (Cause.USER_LIMIT if is_account else Cause.QUEUE_MAX, message, bool(too_large))
 
     def _node_verdict(self, task: Task, line: Line) -> _Verdict:
-        if line.demand not in self._verdicts:
-            self._verdicts[line.demand] = self._survey(task, line)
-        verdict = self._verdicts[line.demand]
+        ahead = self._holds.ahead_of(line)
+        key = (line.demand, *ahead)
+        verdict = self._verdicts.get(key) or self._verdicts.setdefault(key, self._survey(task, ahead))
         if verdict[0] is Cause.TURN:
             for quota in line.quotas:
-                if claim := quota.barring_claim(task, line, self._books.now):
+                if claim := quota.barring_claim(task, ahead, self._books.now):
                     return self._reserved(f"what is left to {quota.label}", claim)
         return verdict
 
-    def _survey(self, task: Task, line: Line) -> _Verdict:
+    def _survey(self, task: Task, ahead: list[Line]) -> _Verdict:
         books, members = self._books, task.members
         nodes = [node for node in books.nodes.by_name.values() if node.present]
         if not nodes:
             return (Cause.NO_NODE, "there are no nodes", False)
         seating = Seating(books, members)
         if seating.offer_all((node, node.free) for node in nodes):
-            if books.book_all(members, line):
+            if books.book_all(members, ahead):
                 for member in members:
                     books.unbook(member)
                 return (Cause.TURN, "there is room for it, and it starts when its turn comes", False)
-            claims = (
-                node.barring_claim(member, line, books.now)
-                for node in seating.needs
-                for member in members[:1]
-            )
-            if claim := next(filter(None, claims), None):
+            claims = (claim for node in seating.needs for claim in node.claims if claim.line in ahead)
+            if claim := next(claims, None):
                 return self._reserved("the room that it fits", claim)
             return (Cause.NO_NODE, f"the {len(members)} members of its gang do not all fit at once", False)
         left = [member for alike in seating.left.values() for member in alike]
-        never_fits = not fits_empty_cluster(books, task, beside_foreign=False)
+        never_fits = not Seating(books, members, alone=True).offer_all(
+            (node, self._most(node)) for node in nodes
+        )
         message = f"no node can take {format_resources(left[0].shape.resources)}: "
         if len(members) > 1:
             message = (
                 f"only {len(members) - len(left)} of its gang's {len(members)} members fit; then {message}"
             )
         return (Cause.NO_NODE, message + self._tally(left[0], nodes, seating), never_fits)
+
+    def _most(self, node: Node) -> int:
+        """What it could offer if it ran nothing: a node that lends might then lend everything."""
+        capacity = node.spec.capacity
+        loans = {
+            lent: capacity.get(name, 0) - capacity[lent] for name, lent in LENT.items() if lent in capacity
+        }
+        return node.limit + self._books.lanes.pack(loans)
 
     def _tally(self, task: Task, nodes: list[Node], seating: Seating) -> str:
         lanes, shape, spec = self._books.lanes, task.shape, task.spec
@@ -200,10 +208,10 @@ class Explainer:
             elif spec.node_filter is not None and not task.fit.screen[node]:
                 reasons[spec.node_filter.rejects(node.spec) or ""] += 1
             elif short := shape.lacks(free):
-                too_small = shape.lacks(node.limit)
+                too_small = shape.lacks(self._most(node))
                 kind = (too_small or short, bool(too_small))
                 counts[kind] += 1
-                lacking.setdefault(kind, set()).add(node.limit if too_small else free)
+                lacking.setdefault(kind, set()).add(self._most(node) if too_small else free)
             elif judge is not None:
                 reasons[judge.rejects(node.spec) or "are taken by its other members"] += 1
         for (short, is_too_small), vectors in lacking.items():
