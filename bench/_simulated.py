@@ -98,7 +98,7 @@ class Cluster:
             self.act(decisions)
             self.engine.apply()
         self.report()
-        self.backend.history.add(await self.backend.survey())
+        return await self.backend.survey()
 
     def report(self):
         now = self.engine.now()
@@ -135,14 +135,13 @@ async def serve(state, nodes=200, hours=0):
     async with open_server(options, "", TokenFile(state / "api-token"), kubernetes=False) as server:
         cluster = Cluster(server, nodes, time.time_ns() - hours * HOUR)
         await server.take_over()
-        for _ in range(max(1, hours * 60)):
-            await cluster.live_a_minute()
+        for _ in range(hours * 60):
+            server.backend.history.add(await cluster.live_a_minute())
             cluster.now += MINUTE
-        if not hours:  # The overview should have a whole day of samples to fetch and draw.
-            history, sample = server.backend.history, server.backend.history.by_minute[0]
-            history.__init__()
+        if not hours:  # The overview should still have a whole day of samples to fetch and draw.
+            sample = await cluster.live_a_minute()
             for ago in range(DAY, 0, -10 * SECOND):
-                history.add(replace(sample, timestamp=sample.timestamp - ago))
+                server.backend.history.add(replace(sample, timestamp=sample.timestamp - ago))
         cluster.now = None
         cluster.report()
         await server.engine.flush()

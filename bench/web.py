@@ -26,21 +26,23 @@ PAGES = {
     "a month's usage by queue": f"usage?by=queue&{MONTH}",
     "a month's usage by user": f"usage?by=user&{MONTH}",
 }
-# The frame after the one in which the data arrived, so layout and painting count.
+# Each time is taken after the next frame, so layout and painting count.
 TIMER = """
-window.drawn = new Promise((resolve) => new MutationObserver(() => {
-  if (document.querySelector("main[aria-busy=false]")) {
-    requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
-  }
-}).observe(document, { subtree: true, attributeFilter: ["aria-busy"] }));
+const painted = (selector) => new Promise((resolve) => new MutationObserver((_, observer) => {
+  if (!document.querySelector(selector)) return;
+  observer.disconnect();
+  requestAnimationFrame(() => setTimeout(() => resolve(performance.now() / 1000)));
+}).observe(document, { subtree: true, childList: true }));
+window.times = Promise.all(["main[aria-busy=false]", "main[aria-busy=false]:not(:has(.loading))"].map(painted));
 """
 
 
 def visit(browser, url):
+    """Seconds until it is usable, and until it is whole: the usage page draws its chart after its table."""
     with new_page(browser) as page:
         page.add_init_script(TIMER)
         page.goto(url, wait_until="commit")
-        seconds = page.evaluate("window.drawn") / 1000
+        seconds = page.evaluate("window.times")
         assert not page.errors, page.errors
         assert page.locator("main tbody tr, main figure").count(), f"{url} shows no data"
         return seconds
@@ -54,9 +56,11 @@ def main(state):
             url = server.stdout.readline().strip()
             print(f"With {NODES:,} busy nodes and a million finished applications; median of {VISITS}")
             for name, place in PAGES.items():
-                times = [visit(browser, f"{url}/#/{place}") for _ in range(VISITS)]
-                median = statistics.median(times)
-                report(f"Page usable: {name}", f"{median:.2f} s (worst {max(times):.2f})", "1 s", median <= 1)
+                visits = [visit(browser, f"{url}/#/{place}") for _ in range(VISITS)]
+                usable, whole = map(statistics.median, zip(*visits, strict=True))
+                report(f"Page usable: {name}", f"{usable:.2f} s", "1 s", usable <= 1)
+                if place.startswith("usage"):
+                    report("  and its chart drawn", f"{whole:.2f} s")
         finally:
             server.terminate()
 

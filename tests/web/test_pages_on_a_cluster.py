@@ -182,6 +182,21 @@ def test_days_and_times_are_the_browsers_own(site, browser):
         assert page.errors == []
 
 
+@pytest.mark.parametrize(("users", "rest"), [(10, "2 others"), (101, "The largest 8 of 101")])
+def test_the_usage_chart_names_the_largest_users_and_accounts_for_the_rest(site, page, users, rest):
+    site.add_node(cores=6000)
+    for number in range(1, users + 1):
+        site.submit(f"app-{number}", user=f"user-{number}", cores=number)
+    site.advance(HOUR)
+    page.clock.set_fixed_time(site.now / SECOND)
+    page.goto(f"{site.url}/#/usage?by=user")
+    page.get_by_role("application").press("End")
+    expect(tooltip(page)).to_contain_text(f"user-{users}{users} core-hours")
+    expect(tooltip(page)).to_contain_text(f"user-{users - 7}{users - 7} core-hours")
+    expect(region(page, "CPU by user")).to_contain_text(rest)
+    expect(figure(page, "CPU")).to_contain_text(f"{users * (users + 1) // 2:,}core-hours")
+
+
 def test_a_server_that_needs_a_token_asks_for_one_and_shows_that_users_work(open_site, page):
     site = open_site(address="0.0.0.0:0")
     site.add_node()

@@ -41,9 +41,17 @@ async function refresh() {
   const [route, turn, began] = [currentRoute(), ++state.turn, performance.now()];
   const page = pageFor(route);
   clearTimeout(state.timer);
+  const showEarly = (data) => {
+    if (turn !== state.turn || state.data) return;
+    Object.assign(state, { data, error: null, loadedAt: nowNs() });
+    draw();
+  };
   let outcome;
   try {
-    const [identity, data] = await Promise.all([state.identity ?? get("whoami"), page?.load(route)]);
+    const [identity, data] = await Promise.all([
+      state.identity ?? get("whoami"),
+      page?.load(route, showEarly),
+    ]);
     outcome = { identity, data, error: null, loadedAt: nowNs(), loadedFor: location.hash };
   } catch (error) {
     // What is shown stays through an outage, but never under an address that it does not belong to.
@@ -131,7 +139,7 @@ function content(route) {
     page.heading?.(route, data),
     problem,
     data &&
-      !identity?.seesAll &&
+      identity?.seesAll === false &&
       page.isPersonal &&
       notice("info", "Only your own work is shown", "An operator's token shows everyone's."),
     data ? page.view(data, route) : !error && h("p.loading", "Loading…"),

@@ -24,12 +24,15 @@ import { linkTo } from "./route.js";
 const SPANS = { "1h": HOUR, "6h": 6 * HOUR, "24h": 24 * HOUR };
 const RESOURCES_SHOWN = 3;
 const QUEUES_SHOWN = 5;
+const HISTORY_KEPT_MS = 10_000; // The scheduler samples no more often, and a day of samples is large.
+
+let kept = { samples: [], at: -Infinity };
 
 export const overview = {
   async load() {
     const [summary, history, root] = await Promise.all([
       get("overview"),
-      get("history/capacity"),
+      recentHistory(),
       get(`${PARTITION}/queues`),
     ]);
     return { ...summary, history, root };
@@ -86,6 +89,12 @@ export const overview = {
   },
 };
 
+async function recentHistory() {
+  if (performance.now() - kept.at > HISTORY_KEPT_MS)
+    kept = { samples: await get("history/capacity"), at: performance.now() };
+  return kept.samples;
+}
+
 function resourceStat(resource, { capacity, requested, measured, used }) {
   const whole = capacity[resource];
   const isMeasured = measured[resource] > 0 && resource in used;
@@ -113,7 +122,7 @@ function resourceChart(resource, samples) {
   const of = (field, otherwise) => samples.map((sample) => sample[field][resource] ?? otherwise);
   const series = [
     { name: "Requested", tone: "requested", shape: "area", values: of("requested", 0) },
-    { name: "Really used", tone: "used", shape: "area", values: of("used", null) },
+    { name: "Used", tone: "used", shape: "area", values: of("used", null) },
     {
       name: "Lent",
       tone: "lent",
@@ -175,7 +184,7 @@ function waitingCard(causes) {
       ),
       meter(tasks, [["waiting", cause.tasks]]),
       h(
-        "p.note.clamp",
+        "p.note",
         h("a", { href: linkTo("apps", cause.exampleApplication) }, cause.exampleApplication),
         `: ${cause.exampleMessage}`,
       ),

@@ -23,6 +23,7 @@ import { linkTo } from "./route.js";
 const GROUPINGS = ["queue", "user", "namespace"];
 const KINDS = ["requested", "borrowed", "preempted", "held"];
 const SERIES_SHOWN = 8;
+const MOST_GROUPS_CHARTED = 100; // With more, the bar for the others would flatten the rest.
 
 const question = (query) => ({ by: chosenFrom("by", GROUPINGS), ...windowOf(query) });
 const seconds = (use, kind, resource) => Number(use[kind]?.[resource] ?? 0);
@@ -33,7 +34,27 @@ export const usage = {
   isPersonal: true,
   refreshMs: 15_000,
 
-  load: ({ query }) => get("usage", question(query)),
+  // Totals come much sooner than a row for every group on every day, so they are shown first.
+  async load({ query }, showEarly) {
+    const asked = question(query);
+    const report = await get("usage", { ...asked, step: null });
+    const { groups } = ranked(report);
+    if (!groups.length) return { report };
+    showEarly({ report });
+    const isCrowded = groups.length > MOST_GROUPS_CHARTED;
+    const filters = isCrowded
+      ? groups
+          .slice(0, SERIES_SHOWN)
+          .filter(({ name }) => name)
+          .map(({ name }) => ({ [asked.by]: name }))
+      : [{}];
+    const parts = await Promise.all(filters.map((filter) => get("usage", { ...asked, ...filter })));
+    const rowsOf = ({ rows }, index) =>
+      rows.filter(
+        ({ subtotal, key }) => !subtotal && (!isCrowded || key[asked.by] === filters[index][asked.by]),
+      );
+    return { report, isCrowded, stepped: { ...parts[0], rows: parts.flatMap(rowsOf) } };
+  },
 
   heading({ query }) {
     const period = chosenFrom(
@@ -59,37 +80,41 @@ export const usage = {
     );
   },
 
-  view(report) {
+  view({ report, stepped, isCrowded }) {
     const [by] = report.by;
-    const rows = report.rows.filter((row) => !row.subtotal);
-    if (!rows.length)
-      return h(
-        "section.card",
-        empty(
-          "Nothing ran in this period",
-          "Choose another period, or submit work: usage counts from the moment that a task starts.",
-        ),
-      );
-    const measures = measuresOf(report);
-    const chosen = chosenFrom("measure", [...measures.keys()]);
-    const measure = measures.get(chosen);
-    const groups = [...Map.groupBy(rows, (row) => row.key[by])]
-      .map(([name, own]) => ({ name, rows: own, total: sum(own.map(measure.of)) }))
-      .sort((a, b) => b.total - a.total);
+    const { measures, chosen, measure, groups } = ranked(report);
+    const advice = "Choose another period, or submit work: usage counts from the moment that a task starts.";
+    if (!groups.length) return h("section.card", empty("Nothing ran in this period", advice));
     const options = [...measures].map(([value, { name }]) => [value, name]);
+    const whole = measure.of(report.total);
+    const charted = share(sum(groups.slice(0, SERIES_SHOWN).map(({ total }) => total)), whole);
+    const note =
+      isCrowded && `The largest ${SERIES_SHOWN} of ${number(groups.length)}, with ${percent(charted)} of it`;
     return [
       h(".stats", totals(report.total, measures)),
       card(
-        [`${measure.name} by ${by}`, tabs("measure", "Measure", options, chosen)],
-        h(".tall", stackedChart(report, groups, measure)),
+        [`${measure.name} by ${by}`, h("span.note", note), tabs("measure", "Measure", options, chosen)],
+        h(".tall", stepped ? stackedChart(stepped, groups, measure) : h("p.loading", "Adding up…")),
       ),
       h(
         "section.card",
-        paged(groups, 25, (page) => groupTable(page, groups, by, measures, measure.of(report.total))),
+        paged(groups, 25, (page) => groupTable(page, groups, by, measures, whole)),
       ),
     ];
   },
 };
+
+/** The report's groups, largest first by the measure that the URL chooses. */
+function ranked(report) {
+  const measures = measuresOf(report);
+  const chosen = chosenFrom("measure", [...measures.keys()]);
+  const measure = measures.get(chosen);
+  const groups = report.rows
+    .filter((row) => !row.subtotal)
+    .map((row) => ({ name: row.key[report.by[0]], row, total: measure.of(row) }))
+    .sort((a, b) => b.total - a.total);
+  return { measures, chosen, measure, groups };
+}
 
 function measuresOf({ total, currency }) {
   const resources = resourcesIn(...KINDS.map((kind) => total[kind]));
@@ -129,18 +154,14 @@ function stackedChart(report, groups, measure) {
     for (const row of rows) values[places.get(row.start)] += measure.of(row);
     return values;
   };
-  const others = groups.slice(SERIES_SHOWN);
-  const series = groups.slice(0, SERIES_SHOWN).map(({ name, rows }, index) => ({
-    name: name || "none",
-    tone: seriesTone(index),
-    values: valuesOf(rows),
-  }));
-  if (others.length)
-    series.push({
-      name: count(others.length, "other"),
-      tone: "neutral",
-      values: valuesOf(others.flatMap(({ rows }) => rows)),
-    });
+  const rowsOf = Map.groupBy(report.rows, (row) => row.key[report.by[0]]);
+  const series = groups.slice(0, SERIES_SHOWN).map(({ name }, index) => {
+    const values = valuesOf(rowsOf.get(name) ?? []);
+    rowsOf.delete(name);
+    return { name: name || "none", tone: seriesTone(index), values };
+  });
+  const others = valuesOf([...rowsOf.values()].flat());
+  if (rowsOf.size) series.push({ name: count(rowsOf.size, "other"), tone: "neutral", values: others });
   const names = steps.map(({ name }) => name);
   return barChart({
     label: `${measure.name} for each ${report.step}`,
@@ -153,9 +174,8 @@ function stackedChart(report, groups, measure) {
 function groupTable(page, groups, by, measures, whole) {
   const tone = (group) =>
     groups.indexOf(group) < SERIES_SHOWN ? seriesTone(groups.indexOf(group)) : "neutral";
-  const total = (group, figure) => sum(group.rows.map(figure));
-  const cpu = (group, kind) => total(group, (row) => seconds(row, kind, "vcore"));
-  const started = (group) => total(group, (row) => row.applications);
+  const cpu = (group, kind) => seconds(group.row, kind, "vcore");
+  const started = (group) => group.row.applications;
   const name = (group) =>
     group.name ? h("a.clamp", { href: linkTo("apps", "", { [by]: group.name }) }, group.name) : "none";
   const columns = [
@@ -169,7 +189,7 @@ function groupTable(page, groups, by, measures, whole) {
     ...[...measures.values()].map(({ name, unit, of, format }) => ({
       name: name === "Cost" ? `Cost ${unit}` : sentence(unit),
       kind: "figure",
-      cell: (group) => format(total(group, of)),
+      cell: (group) => format(of(group.row)),
     })),
     {
       name: "Lent core-hours",
@@ -186,8 +206,7 @@ function groupTable(page, groups, by, measures, whole) {
     {
       name: "Mean wait",
       kind: "figure",
-      cell: (group) =>
-        started(group) ? duration(total(group, (row) => row.totalWait) / started(group)) : "–",
+      cell: (group) => (started(group) ? duration((group.row.totalWait ?? 0) / started(group)) : "–"),
     },
   ];
   return table(columns, page, (group) => group.name);
