@@ -35,7 +35,7 @@ print(f"pi is about {4 * hits / darts:.3f}")
 """,
     "idle.py": "import time; rows = list(range(1_000_000)); time.sleep(2); print(len(rows), 'rows')",
 }
-# Research fills the machine first. Analytics comes later, and still gets its half as tasks end.
+# Research fills the machine first. Analytics comes later, and gets its turn as tasks end.
 JOBS = [
     "--queue research  --name pi     --cpu 0.5 --tasks 8 -- python pi.py",
     "--queue analytics --name report --cpu 0.5 --memory 256Mi -- python idle.py",
@@ -49,9 +49,11 @@ def fairfill(arguments: str) -> str:
     """Run a command as a user would, and show it."""
     console.print(f"$ fairfill {arguments}", style="bold")
     words = [sys.executable if word == "python" else word for word in shlex.split(arguments)]
-    output = subprocess.run([*FAIRFILL, *words], stdout=subprocess.PIPE, text=True, check=True).stdout
-    console.print(output, end="")
-    return output.strip()
+    done = subprocess.run([*FAIRFILL, *words], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    console.print(done.stdout, end="")
+    return done.stdout.strip()
 
 
 @contextmanager
@@ -103,10 +105,10 @@ def watch(client: Client, jobs: list[str]) -> list[ApplicationDetail]:
     with Live(console=console, auto_refresh=False) as live:
         while True:
             apps = [client.app(job) for job in jobs]
-            now = table("JOB", "QUEUE", "STATE", "TASKS", "WAITING BECAUSE")
+            now = table("JOB", "QUEUE", "STATE", "TASKS", "WAITED")
             for app in apps:
                 row = progress(app)
-                now.add_row(*row, app.waiting[0].message if app.waiting else "")
+                now.add_row(*row, format_duration(app.wait_time))
                 if not console.is_terminal and row not in shown:
                     shown.add(row)
                     console.print("{:<14}{:<16}{:<11}{}".format(*row))

@@ -8,6 +8,7 @@ import pytest
 from fairfill.client.state import NoServer, ServerSocket, state_folder
 from fairfill.local.claim import claim_state
 from fairfill.model.errors import UserError
+from tests.support.needs import needs_programs, needs_root
 from tests.support.server import Server
 
 
@@ -60,5 +61,20 @@ def test_a_state_path_may_be_longer_than_a_sockets_address(tmp_path):
     try:
         job = server.submit("echo fine", "--wait", "--state", server.state, env={"FAIRFILL_STATE": ""})
         assert server.run("logs", job).stdout == "fine\n"
+    finally:
+        server.close()
+
+
+@needs_root
+@needs_programs("unshare")
+def test_a_job_that_would_fill_the_disk_loses_output_but_not_its_status(tmp_path):
+    small_disk = 'mkdir -p "$0" && mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"'
+    server = Server(tmp_path, prefix=["unshare", "--mount", "sh", "-c", small_disk, tmp_path / "state/jobs"])
+    server.start()
+    try:
+        done = server.run("submit", "--wait", "sh", "-c", "head -c 8M /dev/zero; exit 3")
+        assert done.returncode == 3
+        assert "bytes of output were dropped, because the disk was full" in done.stderr
+        assert server.run("submit", "--wait", "true").returncode == 0
     finally:
         server.close()

@@ -36,7 +36,7 @@ class Program(Struct, frozen=True):
     folder: bytes
     environment: dict[bytes, bytes] = {}
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
-    limits: dict[int, tuple[int, int]] = {}  # Soft and hard, by `resource.RLIMIT_*`.
+    limits: Annotated[dict[int, tuple[int, int]], Meta(max_length=64)] = {}  # Soft and hard, by RLIMIT_*.
 
 
 class Submit(Struct, frozen=True, tag=True, forbid_unknown_fields=True):

@@ -101,7 +101,7 @@ class Desk:
                 job.record = replace(record, aborted=Finished(1, refusal))
                 self._runner.wind_down(job)
                 raise UserError(refusal)
-        waits = self._engine.scheduler.why(job.id, self._engine.now())
+        waits = [] if job.runs else self._engine.scheduler.why(job.id, self._engine.now())
         return Accepted(job.id, next((wait.message for wait in waits if wait.cause is not Cause.TURN), ""))
 
     def _check_backlog(self, request: Submit, peer: Owner) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -40,7 +41,8 @@ class Job:
         self.id = record.id
         self.request = request = record.request
         self.folder = folder
-        self.program_bytes = len(msgpack.encode(request.program))
+        words = len(request.program.command) + 2 * len(request.program.environment)
+        self.program_bytes = len(msgpack.encode(request.program)) + words * sys.getsizeof(b"")
         self.runs: dict[int, Run] = {}  # By task index, like those below.
         self.past_runs: Counter[int] = Counter()
         self.done: dict[int, Finished] = {}
