@@ -33,7 +33,8 @@ const painted = (selector) => new Promise((resolve) => new MutationObserver((_, 
   observer.disconnect();
   requestAnimationFrame(() => setTimeout(() => resolve(performance.now() / 1000)));
 }).observe(document, { subtree: true, childList: true }));
-window.times = Promise.all(["main[aria-busy=false]", "main[aria-busy=false]:not(:has(.loading))"].map(painted));
+const usable = "main[aria-busy=false]";
+window.times = Promise.all([usable, `${usable}:not(:has(.loading))`].map(painted));
 """
 
 

@@ -50,7 +50,7 @@ class ReportJob(Struct, frozen=True, gc=False):
 
 class ReportRun(Struct, frozen=True):
     name: str
-    figures: Mapping[str, object]  # Its numbers are shown.
+    figures: Mapping[str, object]  # As `replay --json` names them.
     capacity: Resources
     jobs: Sequence[ReportJob]
 

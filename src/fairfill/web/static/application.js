@@ -173,8 +173,13 @@ function usageTable(history) {
   const resources = resourcesIn(...Object.values(history).flatMap(Object.values));
   if (!resources.length)
     return empty("Nothing has been held yet", "Time counts from the moment that a task starts.");
-  const cell = (part) => (resource) =>
-    `${number(hours(resource, secondsOf(history[part], resource)))} ${hoursName(resource)}`;
+  const cell = (part) => (resource) => {
+    const held = hours(resource, secondsOf(history[part], resource));
+    const name = hoursName(resource);
+    return held < 0.1
+      ? `${number(held * 3600)} ${name.replace("hours", "seconds")}`
+      : `${number(held)} ${name}`;
+  };
   const parts = Object.entries(USAGE_PARTS).filter(([part]) => history[part]);
   return table(
     [

@@ -69,6 +69,12 @@ export function resourcesIn(...sets) {
   return [...names].sort((a, b) => rank(a) - rank(b) || a.localeCompare(b));
 }
 
+/** CPU, memory and GPUs, and the rest of a capacity only where something asks for it. */
+export function mainResources(capacity, ...asked) {
+  const usual = ["vcore", "memory", "nvidia.com/gpu", ...resourcesIn(...asked)];
+  return resourcesIn(capacity, ...asked).filter((name) => usual.includes(name) && name !== LENT.memory);
+}
+
 export function size(resources) {
   const part = (name) => {
     const text = amount(name, resources[name]);

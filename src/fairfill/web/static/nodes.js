@@ -2,7 +2,17 @@ import { PARTITION, get } from "./api.js";
 import { chosenFrom, menu, paged, tabs, textField } from "./controls.js";
 import { h } from "./dom.js";
 import { tooltipContent } from "./explore.js";
-import { LENT, amountOf, count, number, percent, resourceName, resourcesIn, share } from "./format.js";
+import {
+  LENT,
+  amountOf,
+  count,
+  mainResources,
+  number,
+  percent,
+  resourceName,
+  resourcesIn,
+  share,
+} from "./format.js";
 import { heatMap } from "./heatmap.js";
 import { badge, card, empty, heading, meter, table } from "./parts.js";
 import { linkTo } from "./route.js";
@@ -82,7 +92,7 @@ export const nodes = {
       shown.length > 0 &&
         h(
           "section.card",
-          paged(shown, 25, (page) => nodeTable(page, resources)),
+          paged(shown, 25, (page) => nodeTable(page)),
         ),
     ];
   },
@@ -139,7 +149,9 @@ function describeNode(node, measures) {
   ]);
 }
 
-function nodeTable(page, resources) {
+function nodeTable(page) {
+  const capacity = Object.assign({}, ...page.map((node) => node.capacity));
+  const resources = mainResources(capacity, ...page.map((node) => node.allocated));
   const gauge = (resource) => (node) => {
     const [whole, taken] = [node.capacity?.[resource], requested(node, resource)];
     if (!whole) return "–";

@@ -11,7 +11,7 @@ import {
   number,
   percent,
   resourceName,
-  resourcesIn,
+  mainResources,
   sentence,
   share,
   sum,
@@ -58,7 +58,7 @@ export const overview = {
       ...history.filter(({ timestamp }) => timestamp >= since && timestamp < now.timestamp),
       now,
     ];
-    const resources = resourcesIn(now.capacity).slice(0, RESOURCES_SHOWN);
+    const resources = mainResources(now.capacity, now.requested).slice(0, RESOURCES_SHOWN);
     return [
       problems.map((problem) => notice("bad", problem.Name, problem.DiagnosisMessage)),
       !nodes &&

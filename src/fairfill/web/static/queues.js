@@ -2,7 +2,7 @@ import { PARTITION, get } from "./api.js";
 import { legend } from "./charts.js";
 import { paged, textField } from "./controls.js";
 import { h } from "./dom.js";
-import { LENT, amount, amountOf, count, number, resourceName, resourcesIn } from "./format.js";
+import { LENT, amount, amountOf, count, number, resourceName, mainResources } from "./format.js";
 import { badge, card, empty, heading, meter, table } from "./parts.js";
 import { linkTo, linkWith } from "./route.js";
 
@@ -31,12 +31,7 @@ export const queues = {
     const rows = search
       ? walk(root).filter(({ queue }) => queue.queuename.includes(search))
       : walk(root, closed);
-    const own = resourcesIn(root.maxResource, root.pendingResource).filter(
-      (name) => !Object.values(LENT).includes(name),
-    );
-    const resources = resourcesIn(Object.fromEntries(own.map((name) => [name, 1])), {
-      [LENT.vcore]: root.allocatedResource?.[LENT.vcore],
-    });
+    const resources = mainResources(root.maxResource, root.allocatedResource, root.pendingResource);
     const columns = [
       {
         name: "Queue",

@@ -6,7 +6,6 @@ import {
   amount,
   count,
   duration,
-  hours,
   number,
   percent,
   resourceName,
@@ -18,15 +17,23 @@ import {
 import { card, empty, heading, table } from "./parts.js";
 
 const seconds = (value) => duration(value * SECOND);
-// Name, format, and whether lower (-1) or higher (1) is better.
+const inHours = (value) => number(value / 3600);
+// Name, format, and whether lower (-1) or higher (1) is better. Those that are zero in every run are left out.
 const FIGURES = {
-  jobs: ["Jobs", number, 0],
-  skipped: ["Skipped", number, 0],
-  coreSeconds: ["Core-hours", (value) => number(hours("vcore", value * 1000)), 0],
   meanWaitSeconds: ["Mean wait", seconds, -1],
+  p95WaitSeconds: ["Wait, 95th percentile", seconds, -1],
   maxWaitSeconds: ["Longest wait", seconds, -1],
   meanBoundedSlowdown: ["Mean bounded slowdown", number, -1],
-  utilization: ["Utilization", percent, 1],
+  utilization: ["CPU utilization", percent, 1],
+  gpuUtilization: ["GPU utilization", percent, 1],
+  jobs: ["Jobs", number, 0],
+  skipped: ["Skipped", number, 0],
+  unfinished: ["Unfinished", number, -1],
+  coreSeconds: ["Core-hours", inHours, 0],
+  gpuSeconds: ["GPU-hours", inHours, 0],
+  preemptions: ["Preemptions", number, -1],
+  preemptedCoreSeconds: ["Core-hours lost to preemption", inHours, -1],
+  spanSeconds: ["From first job to last", seconds, -1],
 };
 
 // A log's dates may be made up, so the charts count from its start.
@@ -41,18 +48,9 @@ const replayClock = {
   },
 };
 
-function figureFormat(key) {
-  const words = sentence(
-    key.replace(/Seconds$/, "").replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`),
-  );
-  return (
-    FIGURES[key] ?? [words, key.endsWith("Seconds") ? seconds : number, /wait|slowdown/i.test(key) ? -1 : 0]
-  );
-}
-
 function comparison(runs) {
   const cell = (run) => (key) => {
-    const [, format, better] = figureFormat(key);
+    const [, format, better] = FIGURES[key];
     const [value, first] = [run.figures[key], runs[0].figures[key]];
     if (value === undefined) return "–";
     const change = first ? value / first - 1 : 0;
@@ -64,9 +62,9 @@ function comparison(runs) {
       format(value),
     ];
   };
-  const keys = [...new Set(runs.flatMap((run) => Object.keys(run.figures)))];
+  const keys = Object.keys(FIGURES).filter((key) => key === "jobs" || runs.some((run) => run.figures[key]));
   const columns = [
-    { name: "Figure", cell: (key) => figureFormat(key)[0] },
+    { name: "Figure", cell: (key) => FIGURES[key][0] },
     ...runs.map((run) => ({ name: run.name, kind: "figure", cell: cell(run) })),
   ];
   return card(
@@ -75,49 +73,45 @@ function comparison(runs) {
   );
 }
 
-function runCharts({ runs, times, waitBands }) {
-  const each = (valuesOf) =>
-    runs.map((run, index) => ({
-      name: run.name,
-      tone: seriesTone(index),
-      shape: runs.length > 1 ? "line" : "area",
-      values: valuesOf(run),
-    }));
+function seriesOf(runs, valuesOf) {
+  const shape = runs.length > 1 ? "line" : "area";
+  return runs.map((run, index) => ({
+    name: run.name,
+    tone: seriesTone(index),
+    shape,
+    values: valuesOf(run),
+  }));
+}
+
+function waitChart({ runs, waitBands }) {
+  const label = "Jobs by their wait";
+  const names = [...waitBands.map((most) => `< ${duration(most)}`), "longer"];
+  const series = seriesOf(runs, (run) => run.waits);
+  return card(
+    label,
+    h(".tall", barChart({ label, names, series, unit: { size: 1, name: "jobs" }, sideBySide: true })),
+  );
+}
+
+function timeCharts({ runs, times }) {
   const overTime = (label, series, options) =>
     card(label, timeChart({ label, times, series, clock: replayClock, ...options }));
   const inUse = (resource) => {
     const capacities = [...new Set(runs.map((run) => run.capacity[resource]).filter(Boolean))];
-    const limits = capacities.map((most) => ({
+    const limit = (most) => ({
       name: `Capacity, ${amount(resource, most)}`,
       tone: "neutral",
       shape: "limit",
       values: times.map(() => most),
-    }));
-    const series = [...each((run) => run.inUse[resource] ?? times.map(() => 0)), ...limits];
+    });
+    const series = [
+      ...seriesOf(runs, (run) => run.inUse[resource] ?? times.map(() => 0)),
+      ...capacities.map(limit),
+    ];
     return overTime(`${resourceName(resource)} in use`, series, { unitFor: (top) => unitFor(resource, top) });
   };
-  const names = [...waitBands.map((most) => `< ${duration(most)}`), "longer"];
-  const resources = resourcesIn(
-    ...runs.map((run) => Object.fromEntries(Object.keys(run.inUse).map((name) => [name, 1]))),
-  );
-  return h(
-    ".charts",
-    resources.map(inUse),
-    overTime(
-      "Jobs waiting",
-      each((run) => run.waiting),
-    ),
-    card(
-      "Jobs by their wait",
-      barChart({
-        label: "Jobs by their wait",
-        names,
-        series: each((run) => run.waits),
-        unit: { size: 1, name: "jobs" },
-        sideBySide: true,
-      }),
-    ),
-  );
+  const waiting = seriesOf(runs, (run) => run.waiting);
+  return [resourcesIn(...runs.map((run) => run.inUse)).map(inUse), overTime("Jobs waiting", waiting)];
 }
 
 function breakdown(title, runs, field) {
@@ -149,10 +143,10 @@ render(
     `Replay of ${report.title}`,
     `${count(report.runs.length, "run")} of Fairfill's scheduler on ${machines}`,
   ),
-  comparison(report.runs),
+  h(".pair", comparison(report.runs), report.times.length > 0 && waitChart(report)),
   report.times.length
     ? [
-        runCharts(report),
+        timeCharts(report),
         breakdown("Mean wait in the busiest queues", report.runs, "queues"),
         breakdown("Mean wait of the busiest users", report.runs, "users"),
       ]
