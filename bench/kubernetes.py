@@ -5,6 +5,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import uvloop
@@ -82,23 +83,28 @@ async def throughput(folder, node_count, pod_count, make_pod=plain_pod, kind="po
     )
 
 
-async def latency(folder, warm_up=20, count=400):
+async def latency(folder, warm_up=20, count=600):
+    """Each scheduler has a cluster of its own, and they take turns, so that the machine's moods hit both."""
     await seed(folder / "seed", nodes(500), ())
-    results = []
-    for name, scheduler in SCHEDULERS.items():
-        with copy_of(folder / "seed", folder / name) as plane, scheduler(plane):
-            async with session_for(plane) as session, bindings(session) as more:
-                waits = []
-                for i in range(warm_up + count):
-                    began = time.perf_counter()
-                    async with session.post(PODS, json=plain_pod(10 * i)):
-                        waits.append(1000 * ((await more(1))[0] - began))
-                    await asyncio.sleep(0.02)
-        cuts = statistics.quantiles(waits[warm_up:], n=100)
-        results.append((cuts[49], cuts[98]))
-        met = all(ours <= theirs for theirs, ours in zip(*results, strict=True)) if results[1:] else None
-        measured = "{:.1f} ms; {:.1f} ms".format(*results[-1])
-        report(f"One pod, created to bound, p50; p99: {name}", measured, "no slower", met)
+    waits = {name: [] for name in SCHEDULERS}
+    async with AsyncExitStack() as stack:
+        clusters = {}
+        for name, scheduler in SCHEDULERS.items():
+            plane = stack.enter_context(copy_of(folder / "seed", folder / name))
+            stack.enter_context(scheduler(plane))
+            session = await stack.enter_async_context(session_for(plane))
+            clusters[name] = session, await stack.enter_async_context(bindings(session))
+        for i in range(warm_up + count):
+            for name, (session, more) in clusters.items():
+                began = time.perf_counter()
+                async with session.post(PODS, json=plain_pod(10 * i)):
+                    waits[name].append(1000 * ((await more(1))[0] - began))
+                await asyncio.sleep(0.015)
+    theirs, ours = (statistics.quantiles(each[warm_up:], n=100) for each in waits.values())
+    for percentile in (50, 99):
+        work, limit, measured = "One pod, created to bound", theirs[percentile - 1], ours[percentile - 1]
+        report(f"{work}, p{percentile}: kube-scheduler", f"{limit:.2f} ms")
+        report(f"{work}, p{percentile}: Fairfill", f"{measured:.2f} ms", "no slower", measured <= limit)
 
 
 async def memory(folder, node_count=5000, running=145_000, waiting=5000):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import sys
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ def serve_kubernetes(
             raise UserError(f"{flag} {name!r}: use lower-case letters, digits and hyphens")
     if yunikorn_url and not yunikorn_url.startswith(("http://", "https://")):
         raise UserError(f"--yunikorn-url {yunikorn_url!r}: write a URL, such as http://yunikorn-service:9080")
+    sys.setswitchinterval(0.0005)  # By default a pod could wait 5 ms at a time for the ledger's thread.
     with claim_state(options.state, private=True) as claim:
         for listener in claim.sockets:
             listener.close()  # Only the lock is wanted: a cluster's work comes as pods.
