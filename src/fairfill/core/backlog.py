@@ -30,7 +30,7 @@ class Backlog:
         self.restless: dict[Demand, None] = {}  # Asleep for some reason other than lack of room.
         self._root = root
         self._app_order = app_order
-        self._demands: dict[Hashable, Demand] = {}
+        self._demands: dict[object, Demand] = {}
         self._asleep: dict[Demand, None] = {}
         self._lines: dict[Hashable, Line] = {}
         self._serials = count()
@@ -188,10 +188,9 @@ class Backlog:
 
     def _demand_of(self, task: Task, now: int) -> Demand:
         spec, members = task.spec, task.members
-        key: Hashable = task
-        if members[0] is task:
-            rules: Hashable = (spec.required_node, spec.neighbour_rules, task.judge)
-            key = (task.fit, spec.priority, spec.may_preempt, spec.time_limit, rules)
+        rules = (spec.required_node, spec.neighbour_rules, task.judge)
+        likeness = (task.fit, spec.priority, spec.may_preempt, spec.time_limit, rules)
+        key: object = likeness if members[0] is task else task
         demand = self._demands.get(key)
         if demand is None:
             fits = tuple({member.fit: None for member in members})

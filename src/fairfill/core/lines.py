@@ -6,7 +6,6 @@ limits. A batch is one application's tasks in one line.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from fairfill.core.nodes import Fit
@@ -19,7 +18,7 @@ from fairfill.core.work import App, Task
 
 @dataclass(slots=True, eq=False)
 class Demand:
-    key: Hashable
+    key: object
     fits: tuple[Fit, ...]  # Several for a gang.
     created: int
     pinned: bool  # To one node, which may be cordoned.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush, heapreplace
@@ -79,6 +80,7 @@ class Nodes:
         self._bin_packing = False
         self._log: list[Node] = []  # Nodes that gained room or moved towards the front.
         self._log_start = 0
+        self._recent_fits: deque[Fit] = deque(maxlen=128)  # Kept alive, since the same sizes come again.
         self._screens: WeakValueDictionary[NodeFilter | None, Screen] = WeakValueDictionary()
         self._fits: WeakValueDictionary[tuple[int, NodeFilter | None], Fit] = WeakValueDictionary()
 
@@ -119,6 +121,7 @@ class Nodes:
         if fit is None:
             screen = self._screens.setdefault(node_filter, Screen(node_filter))
             fit = self._fits[vector, node_filter] = Fit(self._lanes.shape(vector), screen)
+            self._recent_fits.append(fit)
         return fit
 
     def take(self, node: Node, vector: int) -> None:
@@ -141,11 +144,10 @@ class Nodes:
 
     def _search(self, fit: Fit) -> Node | None:
         ranked = self.ranked
-        node: Node
         self._catch_up(fit)
         early = fit.early
         while early:
-            node = early[0][-1]
+            node: Node = early[0][-1]
             if node.entry is None or node.entry >= fit.floor or not fit.accepts(node):
                 heappop(early)
             elif node.entry is early[0]:
@@ -154,10 +156,10 @@ class Nodes:
                 heapreplace(early, node.entry)
         probe, guard, screen = fit.shape.probe, fit.shape.guard, fit.screen
         for index in range(bisect_left(ranked, fit.floor), len(ranked)):
-            node = ranked[index][-1]
-            if (node.free + probe) & guard == guard and screen[node]:
+            later: Node = ranked[index][-1]
+            if (later.free + probe) & guard == guard and screen[later]:
                 fit.floor = ranked[index][:-1]
-                return node
+                return later
         fit.floor = _END
         return None
 

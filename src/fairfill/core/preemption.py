@@ -55,7 +55,12 @@ class Preemption:
                 self._over_since.setdefault(queue, self._books.now)
 
     def reconsider(self) -> None:
-        self._wake_at(max(self._books.now, self._ration.available_at))
+        if (
+            self._over_since
+            or self._backlog.pinned_lines
+            or (self._enabled and self._books.tree.has_preemptors)
+        ):
+            self._wake_at(max(self._books.now, self._ration.available_at))
 
     def spare(self, task: Task) -> None:
         task.leaving, task.spared_until = "", self._books.now + _SPARED_FOR

@@ -118,6 +118,7 @@ class QueueTree:
         self._lanes = lanes
         self._capacity: Resources = {}
         self.turns = count()
+        self.has_preemptors = False
         self.by_path: dict[str, Queue] = {}
         self.root = self._add(None, ROOT, is_leaf=False)
 
@@ -218,6 +219,7 @@ class QueueTree:
         queue.may_preempt = queue.policy.preempt_by_priority or any(
             above.guaranteed for above in queue.lineage
         )
+        self.has_preemptors |= queue.may_preempt
         denominators = dict(self._capacity)
         for above in reversed(queue.lineage):
             denominators.update(with_lent(above.settings.max))

@@ -142,9 +142,9 @@ class Scheduler:
         return finished
 
     def _reconsider(self) -> None:
-        self._preemption.reconsider()
         self._holds.reconsider()
         self._settle()
+        self._preemption.reconsider()
 
     def _settle(self) -> None:
         books = self._books
