@@ -168,6 +168,7 @@ def test_an_agent_reports_only_for_its_own_node_and_the_tasks_on_it(tmp_path):
 
 def make_certificate(path):
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+    request += " -addext subjectAltName=DNS:localhost,DNS:fairfill.example"
     subprocess.run(
         [*request.split(), "-keyout", path, "-out", f"{path}.crt"], check=True, capture_output=True
     )
@@ -183,6 +184,7 @@ def test_tls_is_verified_and_a_renewed_certificate_is_picked_up(tmp_path, monkey
     with Site(tmp_path, address=EVERYWHERE, tls_cert=pair) as site:
         by_name = site.url.replace("127.0.0.1", "localhost")
         assert Client(by_name, site.tokens.token, authority).apps() == []
+        assert site.http.get("/readyz", headers={"Host": "fairfill.example"}).status_code == 200
         with pytest.raises(ApiError, match="--ca"):
             Client(by_name, site.tokens.token).apps()
 

@@ -106,6 +106,7 @@ def test_the_local_server_is_found_on_any_port_and_with_its_token():
     with running_server("--listen", "0.0.0.0:0") as server:
         job = server.submit("true")
         assert [each["applicationID"] for each in json.loads(server.run("apps", "--json").stdout)] == [job]
+        assert server.run("why", job.removeprefix("job-")).stdout.startswith(f"{job} is ")
         assert server.run("token").stdout == (server.state / "api-token").read_text()
         state = server.state
     env = {**os.environ, "FAIRFILL_STATE": str(state)}

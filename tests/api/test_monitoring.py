@@ -34,6 +34,13 @@ def test_the_health_check_finds_books_that_do_not_add_up(site):
     assert metric(site, "fairfill_health_check", check="Scheduling errors") == 0
 
 
+def test_a_fault_in_the_metrics_is_reported_and_stops_no_job(site, monkeypatch):
+    monkeypatch.setattr("fairfill.api.tally.QueueTally.opened", None)
+    site.finish("job")
+    assert site.app("job")["applicationState"] == "Completed"
+    assert site.failing_checks().keys() == {"Events and metrics"}
+
+
 def test_a_refused_queue_file_shows_in_health_and_config_until_it_is_mended(site):
     before = site.ask("/ws/v1/config").text
     site.offer_queues(ON_DEMAND.replace("vcore: 4", "vcore: four"))

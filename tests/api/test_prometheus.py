@@ -98,7 +98,7 @@ def test_every_shipped_query_returns_numbers_and_an_alert_follows_a_fault(cluste
                 return not unanswered
 
             eventually(all_answered, unanswered)
-            assert has_numbers('fairfill_agents{state="reporting"} == 1')
+            eventually(lambda: has_numbers('fairfill_agents{state="reporting"} == 1'))
 
             site.offer_queues("partitions: [")
             eventually(lambda: has_numbers('ALERTS{alertname="FairfillUnhealthy",check="Queue file"}'))

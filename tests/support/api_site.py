@@ -86,11 +86,11 @@ class Site:
         self.queue_file.listeners.append(lambda loaded: self.engine.send(Reconfigured(loaded.partition)))
         self.backend = Backend(self.engine, self.ledger, self.recorder, self.queue_file, kubernetes=True)
         self.engine.apply(*recovery.restored)
+        self.engine.resume()
         self.url = await self._stack.enter_async_context(serve_api(self.backend, self.listener))
         self.http = httpx.Client(base_url=self.url, verify=False, trust_env=False, timeout=60)
         self._stack.callback(self.http.close)
         self._stack.callback(asyncio.create_task(self.engine.run(self)).cancel)
-        self.engine.resume()
 
     async def run(self):
         await asyncio.Event().wait()
@@ -200,6 +200,7 @@ class Site:
 def running_site(folder, **settings):
     with Site(folder, **settings) as running:
         running.add_node()
+        running.wait(running.backend.survey())  # So that a later one finds nothing new to tell.
         yield running
 
 

@@ -73,6 +73,7 @@ class Backend:
         self._follower = Follower(engine, self.events, self.tally)
         self._audit = Throttled(lambda: health.audit(engine), share=0.003)
         self.sample = Throttled(self._sample, share=0.02)
+        self._fault = ""
         engine.observers.append(self._observe)
 
     async def until_ready(self) -> None:
@@ -89,6 +90,7 @@ class Backend:
             health.failed_nodes(list(self.agents.all(self.engine.now()))),
             health.check("Queue file", "The latest change to it is in force", [self.queue_file.error]),
             health.check("Ledger", "Everything that happens can be stored", [self.recorder.error]),
+            health.check("Events and metrics", "They have followed every step", [self._fault]),
             *(check() for check in self.checks),
         ]
         # A diagnosis may name other people's work.
@@ -149,6 +151,11 @@ class Backend:
             if record.state in FINAL_STATES:
                 self.archive.add(record)
                 self.listing.forget(record.run)
-        self.agents.observe(events, journal.intervals)
-        self.surveyor.observe(events, journal)
-        self._follower.observe(events, decisions, journal)
+        try:
+            self.agents.observe(events, journal.intervals)
+            self.surveyor.observe(events, journal)
+            self._follower.observe(events, decisions, journal)
+        except Exception as error:  # A fault in the telling must not stop the scheduling.
+            if not self._fault:
+                log.exception("events and metrics may have gaps from here on")
+            self._fault = repr(error)

@@ -187,8 +187,6 @@ class Follower:
 
     def _follow_states(self, record: AppRecord) -> None:
         app = self._by_run[record.run]
-        if app.logged == len(record.state_log):
-            return
         for at, state in record.state_log[app.logged :]:
             message = record.message if state in FINAL_STATES else ""
             self._told.append(

@@ -55,7 +55,9 @@ async def serve_api(
         open_reading = listener.anonymous or is_loopback(bound)
         if not open_reading and tls is None:
             log.warning("the API on %s has no TLS to protect tokens; give --tls-cert", listener.address)
-        gate = Gate(listener.access, open_reading, [host, *listener.allowed_hosts])
+        gate = Gate(
+            listener.access, open_reading, [host, *listener.allowed_hosts, *(tls.names() if tls else ())]
+        )
         config = uvicorn.Config(
             build_app(backend, gate, routes),
             interface="asgi3",
@@ -128,6 +130,13 @@ class _Certificate:
         self._cert, self._key = cert, key
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._load()
+
+    def names(self) -> list[str]:
+        from cryptography import x509  # It is large, and most servers have no certificate.
+
+        extensions = x509.load_pem_x509_certificate(_first_certificate(self._cert).encode()).extensions
+        listed = (each.value for each in extensions if isinstance(each.value, x509.SubjectAlternativeName))
+        return [name for names in listed for name in names.get_values_for_type(x509.DNSName)]
 
     async def follow(self) -> None:
         while True:

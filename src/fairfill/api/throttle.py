@@ -17,15 +17,16 @@ class Throttled(Generic[T]):
     def __init__(self, compute: Callable[[], T], share: float) -> None:
         self._compute = compute
         self._share = share
-        self._stale_at = 0.0
+        self._stale_at = self._cost = 0.0
 
     def get(self) -> T:
         if time.monotonic() >= self._stale_at:
             before = time.thread_time()
             self._value = self._compute()
-            cost = time.thread_time() - before
-            if cost > SLICE_SECONDS:
-                self._stale_at = time.monotonic() + cost / self._share
+            earlier_cost, self._cost = self._cost, time.thread_time() - before
+            # One slow turn may be only the garbage collector's doing.
+            if min(earlier_cost, self._cost) > SLICE_SECONDS:
+                self._stale_at = time.monotonic() + self._cost / self._share
         return self._value
 
 

@@ -15,7 +15,7 @@ from fairfill.model.text import printable
 if TYPE_CHECKING:
     from fairfill.client.wire.apps import ApplicationDetail, MeasuredUse, TaskRun
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="As `fairfill apps` lists it.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="As `fairfill apps` lists it, or a job's number.")]
 
 
 def app(
@@ -85,13 +85,16 @@ def _fetch(
     state: Path | None,
 ) -> "ApplicationDetail":
     from fairfill.client.api import ApiError
+    from fairfill.client.jobs import job_id
 
-    try:
-        return connect(server, token_file, ca, state).app(app_id.strip() or " ", run)
-    except ApiError as error:
-        if str(error) == "Application not found":
-            raise UserError(f"there is no application {app_id!r}; `fairfill apps` lists them") from None
-        raise
+    client, name = connect(server, token_file, ca, state), app_id.strip() or " "
+    for candidate in dict.fromkeys([name, job_id(name)]):
+        try:
+            return client.app(candidate, run)
+        except ApiError as error:
+            if str(error) != "Application not found":
+                raise
+    raise UserError(f"there is no application {app_id!r}; `fairfill apps` lists them")
 
 
 def _print_waits(shown: "ApplicationDetail") -> None:
@@ -130,12 +133,15 @@ def _facts(shown: "ApplicationDetail") -> list[tuple[str, str]]:
         ("Waiting for", format_resources(shown.pending_resource)),
         ("Peak", format_resources(shown.max_used_resource)),
         ("Core time", core_time(shown) if shown.max_used_resource else ""),
-        *(
-            (label, f"{format_resources(total(part.values()))} (each times seconds)" if part else "")
-            for label, part in seconds.items()
-        ),
+        *((label, _resource_seconds(total(part.values()))) for label, part in seconds.items()),
         ("Measured", _measured(shown.measured) if shown.measured else ""),
     ]
+
+
+def _resource_seconds(sums: dict[str, int]) -> str:
+    from fairfill.model.resources import format_resources
+
+    return ", ".join(f"{amount}-seconds" for amount in format_resources(sums).split(", ") if amount)
 
 
 def _measured(use: "MeasuredUse") -> str:

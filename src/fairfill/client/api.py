@@ -16,6 +16,7 @@ from fairfill.client.wire.apps import Application, ApplicationDetail
 from fairfill.client.wire.cluster import Node, Queue
 from fairfill.client.wire.monitoring import Health, Overview
 from fairfill.model.errors import UserError
+from fairfill.model.text import printable
 
 T = TypeVar("T")
 Parameter = str | int | bool | Iterable[str] | None
@@ -147,7 +148,7 @@ class Client:
         except msgspec.DecodeError:
             message = f"{self.url} answered {response.status} {response.reason}"
         advice = "; give one with --token-file or FAIRFILL_TOKEN" if response.status == 401 else ""
-        raise ApiError(message.partition(": send the header")[0] + advice, response.status)
+        raise ApiError(printable(message.partition(": send the header")[0]) + advice, response.status)
 
 
 def _trust(ca: Path | None, pinned: str | None) -> ssl.SSLContext:
