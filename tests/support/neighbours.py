@@ -30,6 +30,9 @@ class _Judge:
     app: str
     has_preferences = False
 
+    def shortlist(self):
+        return None
+
     def rejects(self, node):
         is_there = self.neighbours.apps[node.name, self.app] > 0
         return None if is_there == (self.rule == "need") else "have the wrong neighbours"

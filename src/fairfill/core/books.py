@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import count, islice
+from itertools import chain, count, islice
 from math import inf
 from types import TracebackType
 
@@ -18,7 +18,7 @@ from fairfill.model.decisions import Decision
 from fairfill.model.specs import TaskSpec
 from fairfill.model.surroundings import NodeJudge, Surroundings
 
-# Preferences are compared over this many feasible nodes, taken in policy order.
+# Preferences are compared over this many feasible nodes, taken in policy order, and those suggested.
 _PREFERENCE_SAMPLE = 100
 
 
@@ -127,10 +127,20 @@ class Books:
 
         if prefer is not None and prefer.spec.schedulable and task.fit.accepts(prefer) and allows(prefer):
             return prefer
-        nodes = filter(allows, self._nodes_with_room(task))
-        if judge is None or not judge.has_preferences:
-            return next(nodes, None)
-        return _most_preferred(nodes, judge)
+        if judge is None or task.spec.required_node:
+            return next(filter(allows, self._nodes_with_room(task)), None)
+        shortlist = judge.shortlist()
+        nodes = self._nodes_with_room(task) if shortlist is None else self._named(task, shortlist)
+        if not judge.has_preferences:
+            return next(filter(allows, nodes), None)
+        sample = islice(filter(allows, nodes), _PREFERENCE_SAMPLE)
+        return _most_preferred(chain(sample, filter(allows, self._named(task, judge.suggestions()))), judge)
+
+    def _named(self, task: Task, names: Iterable[str]) -> Iterator[Node]:
+        """Those of them that have room, in policy order."""
+        nodes = filter(None, map(self.nodes.by_name.get, names))
+        for entry in sorted(node.entry for node in nodes if node.entry and task.fit.accepts(node)):
+            yield entry[-1]
 
     def book_all(self, members: list[Task], ahead: Collection[Line] = ()) -> bool:
         """Book every one of them or none. Quotas are the caller's to check."""
@@ -157,7 +167,7 @@ class Books:
 
 def _most_preferred(nodes: Iterator[Node], judge: NodeJudge) -> Node | None:
     best, best_preference = None, -inf
-    for node in islice(nodes, _PREFERENCE_SAMPLE):
+    for node in nodes:
         preference = judge.preference(node.spec)
         if preference >= 0:
             return node

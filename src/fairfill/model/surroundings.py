@@ -1,6 +1,6 @@
 """What the core must ask its driver, because the answer depends on other tasks."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Protocol
 
 from fairfill.model.specs import NodeSpec, TaskSpec
@@ -20,6 +20,12 @@ class NodeJudge(Protocol):
 
     def preference(self, node: NodeSpec) -> float:
         """Zero is the best, and lower is worse; the queue file's node order breaks ties."""
+
+    def shortlist(self) -> Collection[str] | None:
+        """The names of a few nodes outside which it rejects all, if that is so."""
+
+    def suggestions(self) -> Iterable[str]:
+        """Nodes that it may prefer to those that come first in the queue file's order."""
 
 
 class Surroundings(Protocol):
