@@ -5,14 +5,16 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from zlib import crc32
 
 GUEST_TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "guest"
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
-KERNEL_PARTS = ("modules.*", "kernel/net/*", "kernel/lib/*", "kernel/crypto/*", "kernel/drivers/virtio/*")
-KERNEL_PARTS += tuple(f"kernel/fs/{name}/*" for name in ("9p", "netfs", "fscache", "overlayfs"))
-KERNEL_PARTS += tuple(
-    f"kernel/drivers/{name}.ko"
-    for name in ("char/virtio_console", "net/veth", "net/ifb", "net/virtio_net", "net/net_failover")
+DRIVERS = ("block/brd", "char/virtio_console", "net/veth", "net/ifb", "net/virtio_net", "net/net_failover")
+MODULE_FOLDERS = ("net", "lib", "crypto", "drivers/virtio", "fs/9p", "fs/netfs", "fs/fscache", "fs/overlayfs")
+KERNEL_PARTS = (
+    "modules.*",
+    *(f"kernel/{folder}/*" for folder in MODULE_FOLDERS),
+    *(f"kernel/drivers/{name}.ko" for name in DRIVERS),
 )
 
 # The host's files are the guest's root, read-only, under a layer that vanishes with the guest.
@@ -50,7 +52,7 @@ def unpacked(package):
 
 def kernel():
     """A folder with `vmlinuz` and `lib/modules`."""
-    return _once("kernel", _unpack_kernel)
+    return _once(f"kernel-{crc32(repr(KERNEL_PARTS).encode()):08x}", _unpack_kernel)
 
 
 def write_initrd(folder):
