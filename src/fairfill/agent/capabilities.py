@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from fairfill.colocation.knobs import Kernel, Knob
 from fairfill.colocation.policy import Control
-from fairfill.config.problems import printable
 from fairfill.linux.settings import Failure
 from fairfill.model.colocation import ControlState, ControlStatus
+from fairfill.model.text import printable
 
 USE_V2 = "boot with systemd.unified_cgroup_hierarchy=1 to use cgroup v2"
 NEEDS_CPU = "enable the cpu controller, on a kernel built with CONFIG_CFS_BANDWIDTH"

@@ -15,6 +15,7 @@ from fairfill.agent.enforcer import Enforcer, Layout
 from fairfill.agent.keeper import TICK_SECONDS, Keeper, clock
 from fairfill.agent.tenants import Gauge, Tenant
 from fairfill.colocation.governor import NOTHING
+from fairfill.colocation.lending import most_lendable
 from fairfill.colocation.plans import FIRST_TO_DIE
 from fairfill.colocation.policy import Control, Pace
 from fairfill.colocation.workloads import Size, Workload
@@ -22,6 +23,7 @@ from fairfill.config.agent import AgentConfig
 from fairfill.config.agent_document import DEFAULTS, Fields
 from fairfill.config.agent_live import LiveAgentConfig
 from fairfill.config.agent_policy import FEATURES, OVERSUBSCRIPTION_LABEL, policy_for
+from fairfill.linux.cgroups import Tree
 from fairfill.linux.job_groups import JobGroups
 from fairfill.linux.machine import MachineMeter, machine_capacity
 from fairfill.linux.processes import Families
@@ -93,7 +95,8 @@ class EmbeddedAgent:
         try:
             groups = self._groups = JobGroups(state)
             self._gauge = groups.tree
-            enforcer = Enforcer(Layout(groups.tree, groups.kernel, [groups.online]), state)
+            at_the_root = groups.tree.cpu == Tree.mounted().cpu
+            enforcer = Enforcer(Layout(groups.tree, groups.kernel, [groups.online], {}, at_the_root), state)
         except OSError as error:
             self._lacking = without_cgroups(error)
         pace = structs.replace(PACE, evict_after=evict_after)
@@ -145,6 +148,16 @@ class EmbeddedAgent:
             await _empty_and_remove(groups, group)
         self._keeper.forget(task_id)
         return Remains(tenant.measurement if tenant else None, out_of_memory)
+
+    def most_lendable(self) -> Resources:
+        """An offline job that asks for more could never start."""
+        policy = self._keeper.policy
+        if Control.LENDING not in policy.controls:
+            return NOTHING
+        return {
+            lent: min(most_lendable(name, self._machine[name], policy), self._capacity.get(name, 0))
+            for name, lent in LENT.items()
+        }
 
     def controls(self) -> list[ControlStatus]:
         keeper = self._keeper

@@ -1,6 +1,6 @@
 """Holds every cgroup of a node to its plan."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,7 @@ class Layout(Struct, frozen=True):
     kernel: Kernel
     roots: Sequence[str]  # The groups that hold all online work.
     tiers: Mapping[Tier, str] = {}
+    ranks_everyone: bool = True
 
 
 class Enforcer:
@@ -42,7 +43,9 @@ class Enforcer:
     def replan(self, policy: Policy, workloads: Sequence[Workload]) -> bool:
         """Whether the plan of every workload may have changed."""
         before, self._workloads = self._planner, workloads
-        self._planner = Planner(self.layout.kernel, policy.controls, Mix.of(workloads))
+        self._planner = Planner(
+            self.layout.kernel, policy.controls, Mix.of(workloads), self.layout.ranks_everyone
+        )
         if Control.CPU_THROTTLE not in policy.controls:
             self.caps = {}
         return self._planner != before
@@ -60,13 +63,20 @@ class Enforcer:
         kept = {_TIERS, *(scope for each in tenants for scope in (each.group, _bandwidth_scope(each)))}
         self._settings.reconcile(dict.fromkeys(self._settings.scopes - kept, nothing))
 
-    def squeeze(self, now: int, offline: Sequence[Tenant], budget: int | None, jitter: int) -> None:
-        """Divide the budget between the offline tenants. With none, lift the squeeze."""
+    def squeeze(
+        self,
+        now: int,
+        offline: Sequence[Tenant],
+        budget: int | None,
+        jitter: int,
+        spared: Set[str] = frozenset(),
+    ) -> None:
+        """Divide the budget between the offline tenants that are not spared. With none, lift the squeeze."""
         parts = [(each, self._planner.squeezable(each.housed)) for each in offline if each.housed]
         demands = {}
         for tenant, groups in parts:
             weight = tenant.workload.size.requests.get(VCORE) or _DEFAULT_WEIGHT
-            for group in groups:
+            for group in () if tenant.workload.id in spared else groups:
                 use = tenant.read_part(self.layout.tree, group, now)
                 demands[group] = Demand(use, max(1, weight // len(groups)))
         before = self.caps

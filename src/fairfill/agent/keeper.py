@@ -1,7 +1,5 @@
 """One node's round of measuring, deciding and enforcing. Kubernetes and one machine both run it."""
 
-import logging
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,28 +10,24 @@ import msgspec
 
 from fairfill.agent.capabilities import CGROUP_CONTROLS, capability
 from fairfill.agent.enforcer import Enforcer
-from fairfill.agent.tenants import Gauge, Rate, Tenant
-from fairfill.colocation.eviction import Use, cache_to_reclaim
-from fairfill.colocation.governor import NOTHING, Borrower, Eviction, Governor, History, Sample
+from fairfill.agent.reclaimer import Reclaimer
+from fairfill.agent.sampler import Sampler
+from fairfill.agent.tenants import Gauge, Tenant
+from fairfill.colocation.governor import NOTHING, Eviction, Governor, History, Sample
 from fairfill.colocation.policy import Control, Pace, Policy
 from fairfill.colocation.workloads import Workload
 from fairfill.linux.files import replace
-from fairfill.linux.machine import Reading
 from fairfill.model.colocation import ControlState, ControlStatus, NodeStatus
 from fairfill.model.durations import MINUTE, SECOND
 from fairfill.model.records import Measurement
 from fairfill.model.resources import MEMORY, VCORE, Resources
 
-log = logging.getLogger(__name__)
-
 TICK_SECONDS = 1.0
 # Tenants take turns to be read back, so a tick costs the same however many there are.
 VISITS_PER_TICK = 4
-MOST_STALLED = 2
 # The runtime may still be writing to a new cgroup, so a change is looked at again on the next ticks.
 LOOKS_AFTER_A_CHANGE = 2
 STALE_AFTER = 10 * SECOND
-BETWEEN_RECLAIMS = 5 * SECOND
 BETWEEN_SAVES = 5 * MINUTE
 _EPOCH = time.time_ns() - time.monotonic_ns()
 
@@ -62,16 +56,15 @@ class Keeper:
         self.ticked_at = clock()
         self._history = state / "peaks.json"
         self.governor = Governor(pace, _load(self._history))
-        self._pace, self._meter, self._gauge, self._enforcer = pace, meter, gauge, enforcer
-        self._counts_cache = counts_cache
+        self._gauge, self._enforcer = gauge, enforcer
+        self._sampler = Sampler(meter, gauge, enforcer.layout if enforcer else None, counts_cache, pace.youth)
+        self._reclaimer = Reclaimer(enforcer.layout.tree) if enforcer else None
+        self._blind = False
         self._turns: deque[str] = deque()
         self._changed: set[str] = set()
         self._looks: dict[str, int] = {}
         self._regrouped = self._has_leftovers = True
-        self._cpu = Rate()
-        self._read_at = self._reclaimed_at = self._memory_credit = 0
         self._saved_at = clock()
-        self._reclaimer = threading.Thread()
         self._last_words: deque[Measurement] = deque(maxlen=2000)
 
     def configure(self, policy: Policy, capacity: Resources) -> None:
@@ -102,6 +95,7 @@ class Keeper:
     def forget(self, key: str) -> None:
         if self.tenants.pop(key, None):
             self._turns.remove(key)
+            self.governor.forget(key)
             self._regrouped = self._has_leftovers = True
 
     def settle(self, also: Sequence[str] = ()) -> None:
@@ -134,15 +128,11 @@ class Keeper:
         self._has_leftovers = False
         now = self.ticked_at = clock()
         offline = [tenant for tenant in self.tenants.values() if tenant.workload.offline]
-        evictions = []
-        try:
-            if sample := self._measure(now, offline, turn):
-                self.sample, evictions = sample, self.governor.observe(now, sample, self.policy)
-        except (OSError, ValueError) as error:
-            self.sample, self._read_at, self._cpu = None, 0, Rate()
-            self.governor.go_blind(self.policy, f"the node's use cannot be read: {error}")
+        evictions = self._decide(now, offline, turn)
         if self._enforcer and Control.CPU_THROTTLE in self.policy.controls:
-            self._enforcer.squeeze(now, offline, self.governor.budget, self.policy.throttle.jitter)
+            # It takes CPU to shut down, and even to give back memory.
+            leaving = {each.workload.id for each in offline if self.governor.is_leaving(each.workload)}
+            self._enforcer.squeeze(now, offline, self.governor.budget, self.policy.throttle.jitter, leaving)
         if now - self._saved_at > BETWEEN_SAVES:
             self._save(now)
         return evictions
@@ -195,93 +185,29 @@ class Keeper:
         """Lending and eviction need nothing of the kernel but readings."""
         if control not in self.policy.controls:
             return ControlStatus(control, ControlState.OFF)
-        if self.sample is None and not self._read_at and self.governor.budget is not None:
+        if self._blind:
             fix = "check that the cpu, cpuacct and memory controllers are mounted and readable"
             return ControlStatus(control, ControlState.FAILED, self.governor.paused, fix)
         return ControlStatus(control, ControlState.ENFORCED)
 
-    def _measure(self, now: int, offline: list[Tenant], turn: list[str]) -> Sample | None:
-        reading = Reading(*self._meter())
-        for tenant in offline:
-            tenant.read_cpu(self._gauge, now)
-        self._cpu.read(now, reading.cpu_time)
-        elapsed, primed, self._read_at = now - self._read_at, self._read_at > 0, now
-        if not primed:
-            return None
-        offline_cpu = min(self._cpu.value, sum(tenant.cpu.value for tenant in offline))
-        memory = self._split_memory(reading, offline)
-        active = sum(tenant.memory.active_file for tenant in offline) if self._counts_cache else 0
-        self._reclaim(now, memory, reading.cached, active, offline)
-        return Sample(
-            elapsed=elapsed,
-            cpu=Use(self.capacity[VCORE], self._cpu.value - offline_cpu, offline_cpu),
-            memory=memory,
-            available=min(reading.available, self.capacity[MEMORY] - reading.used + active),
-            borrowers=[Borrower(t.workload, t.cpu.value, self._memory_of(t), t.cpu.total) for t in offline],
-            stall=self._worst_stall(now, turn) if offline_cpu else 0,
-            promised=self._promised(now),
-            squeeze_works=not self._enforcer
-            or all(failure.control is not Control.CPU_THROTTLE for failure in self._enforcer.failures()),
-        )
-
-    def _split_memory(self, reading: Reading, offline: list[Tenant]) -> Use:
-        """Reading each tenant is dear, so while all is calm the last split stands for a few ticks."""
-        capacity, used = self.capacity[MEMORY], reading.used
-        self._memory_credit += VISITS_PER_TICK
-        calm = used * 100 < capacity * min(self.policy.watermarks[MEMORY].high, 80)
-        if self.sample and calm and reading.available > capacity // 5 and self._memory_credit < len(offline):
-            online = min(used, self.sample.memory.online)
-            return Use(capacity, online, used - online)
-        self._memory_credit = 0
-        for tenant in offline:
-            tenant.read_memory(self._gauge, with_peak=False)
-        if offline:  # What one of them freed meanwhile must not pass for an online peak.
-            used = min(used, Reading(*self._meter()).used)
-        borrowed = min(used, sum(map(self._memory_of, offline)))
-        return Use(capacity, used - borrowed, borrowed)
-
-    def _memory_of(self, tenant: Tenant) -> int:
-        return max(0, tenant.memory.working_set - (0 if self._counts_cache else tenant.memory.active_file))
-
-    def _worst_stall(self, now: int, turn: list[str]) -> float:
-        if not self._enforcer or not self._enforcer.layout.kernel.has_pressure:
-            return 0
+    def _decide(self, now: int, offline: list[Tenant], turn: list[str]) -> list[Eviction]:
         online = [tenant for tenant in self.tenants.values() if not tenant.workload.offline]
-        worst = sorted((t for t in online if t.stall), key=lambda tenant: -tenant.stall)[:MOST_STALLED]
-        watched = [tenant for tenant in online if tenant in worst or tenant.workload.id in turn]
-        for tenant in watched:
-            tenant.read_stall(self._enforcer.layout.tree, now)
-        return max((tenant.stall for tenant in watched), default=0)
-
-    def _promised(self, now: int) -> Resources:
-        cpu = memory = 0
-        for tenant in self.tenants.values():
-            workload = tenant.workload
-            young = now - workload.started < self._pace.youth
-            if (young or tenant.pinned) and not workload.offline and not workload.leaving:
-                cpu += max(0, workload.size.requests.get(VCORE, 0) - tenant.cpu.value)
-                memory += max(0, workload.size.requests.get(MEMORY, 0) - self._memory_of(tenant)) * young
-        return {VCORE: cpu, MEMORY: memory}
-
-    def _reclaim(self, now: int, memory: Use, cached: int, active: int, offline: list[Tenant]) -> None:
-        wanted = not self.policy.controls.isdisjoint({Control.MEMORY_QOS, Control.EVICTION})
-        resting = now - self._reclaimed_at < BETWEEN_RECLAIMS or self._reclaimer.is_alive()
-        if not self._enforcer or not wanted or resting:
-            return
-        inactive = sum(tenant.memory.inactive_file for tenant in offline)
-        need = cache_to_reclaim(memory, self.policy.watermarks[MEMORY].high, cached, active, inactive)
-        if need <= 0:
-            return
-        tree, caches = self._enforcer.layout.tree, {t.group: t.memory.cache for t in offline}
-
-        def reclaim(need: int) -> None:
-            for group in sorted(caches, key=caches.__getitem__, reverse=True):
-                if need > 0 and caches[group]:
-                    tree.reclaim(group, min(need, caches[group]))
-                    need -= caches[group]
-
-        self._reclaimed_at, self._reclaimer = now, threading.Thread(target=reclaim, args=[need], daemon=True)
-        self._reclaimer.start()
+        high = self.policy.watermarks[MEMORY].high
+        try:
+            self.sample, self._blind = (
+                self._sampler.take(now, self.capacity, high, online, offline, turn),
+                False,
+            )
+        except (OSError, ValueError) as error:
+            self.sample, self._blind = None, True
+            self.governor.go_blind(self.policy, f"the node's use cannot be read: {error}")
+        if self.sample is None:
+            return []
+        if self._reclaimer and not self.policy.controls.isdisjoint({Control.MEMORY_QOS, Control.EVICTION}):
+            self._reclaimer.consider(now, self.sample, high, offline)
+        failures = self._enforcer.failures() if self._enforcer else []
+        squeeze_works = all(failure.control is not Control.CPU_THROTTLE for failure in failures)
+        return self.governor.observe(now, self.sample, self.policy, squeeze_works)
 
     def _save(self, now: int) -> None:
         self._saved_at = now

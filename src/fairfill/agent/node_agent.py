@@ -70,7 +70,7 @@ class NodeAgent:
         self._bad_annotations: dict[str, str] = {}
         self._changed, self._ticked = asyncio.Event(), asyncio.Event()
         self._tasks = asyncio.TaskGroup()
-        self._started = False
+        self._started = self._has_lent = False
         self._publish_error = self._evict_error = ""
         self._evict_error_until = 0
 
@@ -231,8 +231,9 @@ class NodeAgent:
             for workload in self._workloads.values():
                 keeper.house(workload)
             self._reconfigure()
+        self._has_lent |= is_lender(node)  # A borrower may still be bound just after the loan is withdrawn.
         paused, evictions = keeper.governor.paused, keeper.tick()
-        if Control.LENDING not in keeper.policy.controls and self._config.current and is_lender(node):
+        if Control.LENDING not in keeper.policy.controls and self._config.current and self._has_lent:
             evictions += keeper.governor.recall(clock(), self._borrowers())
         self._ticked.set()
         for eviction in evictions:
@@ -241,7 +242,11 @@ class NodeAgent:
             self._reporter.hurry.set()
 
     def _borrowers(self) -> list[Workload]:
-        return [each for each in self._workloads.values() if each.evictable and each.enforce.requests]
+        return [
+            each
+            for each in self._workloads.values()
+            if each.evictable and each.enforce.requests and not each.leaving
+        ]
 
     async def _evict(self, eviction: Eviction) -> None:
         try:

@@ -22,6 +22,7 @@ _MIRROR = "kubernetes.io/config.mirror"
 _BANDWIDTH_LIMITS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
 _NEVER_LIMITED = ("LC", "HLS")
 _CRITICAL_PRIORITY = 2_000_000_000
+_LONGEST_RATIOS = 512
 
 Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
 
@@ -80,6 +81,8 @@ def memory_ratios(pod: Pod) -> MemoryRatios | None:
     """Raises ValueError for a bad annotation. A missing or zero `highRatio` means no throttling."""
     if not (text := pod.metadata.annotations.get(MEMORY_RATIOS)):
         return None
+    if len(text) > _LONGEST_RATIOS:
+        raise ValueError(f"is longer than the limit of {_LONGEST_RATIOS} characters")
     ratios = msgspec.json.decode(text, type=_RatiosAnnotation).memory_qos or _Ratios()
     return MemoryRatios(ratios.high_ratio or 100, ratios.low_ratio or 0, ratios.min_ratio or 0)
 

@@ -7,7 +7,7 @@ from fairfill.colocation.plans import Housed
 from fairfill.colocation.workloads import Tier, Workload
 from fairfill.linux.cgroups import Memory, Tree
 from fairfill.linux.kubepods import container_id
-from fairfill.model.durations import MILLISECOND
+from fairfill.model.durations import NEVER, SECOND
 from fairfill.model.records import Measurement
 from fairfill.model.resources import VCORE
 
@@ -30,11 +30,12 @@ class Rate:
     def __init__(self) -> None:
         self.value = self.total = self._base = self._at = 0
 
-    def read(self, now: int, total: int) -> None:
+    def read(self, now: int, total: int, shortest: int = 1) -> None:
+        """The rate stands as it was until `shortest` has passed."""
         self.total = total
-        if self._at and now - self._at < 20 * MILLISECOND:
-            return
         if self._at:
+            if now - self._at < shortest:
+                return
             self.value = max(0, total - self._base) * 1000 // (now - self._at)
         self._base, self._at = total, now
 
@@ -79,9 +80,11 @@ class Tenant:
                     for group, each in containers
                 )
 
-    def read_cpu(self, gauge: Gauge, now: int) -> None:
+    def read_cpu(self, gauge: Gauge, now: int, with_the_node: bool = False) -> None:
+        """Offline use is subtracted from the node's, so the two rates must cover the very same time."""
+        shortest = 1 if with_the_node else NEVER if self.workload.offline else SECOND // 2
         try:
-            self.cpu.read(now, max(self.cpu.total, gauge.cpu_time(self.group)))
+            self.cpu.read(now, max(self.cpu.total, gauge.cpu_time(self.group)), shortest)
             self._measured_at = now
         except OSError:
             self.cpu.value = 0

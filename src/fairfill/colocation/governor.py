@@ -36,7 +36,8 @@ class Sample(Struct, frozen=True):
     borrowers: Sequence[Borrower] = ()
     stall: float = 0
     promised: Resources = {}
-    squeeze_works: bool = True
+    cached: int = 0  # File cache that does not count as used.
+    offline_active: int = 0  # Offline work's file cache that does.
 
 
 class Eviction(Struct, frozen=True):
@@ -68,12 +69,13 @@ class Governor:
         self.budget = next_budget(self.budget, 0, None, 0, policy)
         self.lent, self.paused = NOTHING, why
 
-    def observe(self, now: int, sample: Sample, policy: Policy) -> list[Eviction]:
+    def observe(self, now: int, sample: Sample, policy: Policy, squeeze_works: bool = True) -> list[Eviction]:
         cpu, memory = sample.cpu, sample.memory
-        self.budget = next_budget(self.budget, cpu.capacity, cpu.online, sample.stall, policy)
+        budget = next_budget(self.budget, cpu.capacity, cpu.online, sample.stall, policy)
+        self.budget = budget if Control.CPU_THROTTLE in policy.controls else None
         self._online_cpu.add(cpu.online, sample.elapsed)
         # What offline work took beyond its budget, the squeeze is about to mend.
-        offline = min(cpu.offline, self.budget) if sample.squeeze_works else cpu.offline
+        offline = min(cpu.offline, budget) if squeeze_works else cpu.offline
         self._offline_cpu.add(offline, sample.elapsed)
         uses = {VCORE: Use(cpu.capacity, int(self._online_cpu.value), int(self._offline_cpu.value))}
         uses[MEMORY] = memory
@@ -85,8 +87,6 @@ class Governor:
             urgent = name == MEMORY and shortfall > 0
             self._alarms[name].observe(now, uses[name], policy.watermarks[name], urgent)
         self._lend(sample, uses, policy)
-        present = {borrower.workload.id for borrower in sample.borrowers}
-        self._evicted = {key: entry for key, entry in self._evicted.items() if key in present}
         self._refused = {key: until for key, until in self._refused.items() if until > now}
         if Control.EVICTION not in policy.controls:
             return []
@@ -103,9 +103,13 @@ class Governor:
             self._note(now, Eviction(workload, "", TURNED_OFF))
             for workload in workloads
             if workload.evictable
-            and not self._is_leaving(workload)
+            and not self.is_leaving(workload)
             and self._refused.get(workload.id, 0) <= now
         ]
+
+    def forget(self, key: str) -> None:
+        """A job that runs again under the same id starts with a clean record."""
+        self._evicted.pop(key, None)
 
     def refused(self, now: int, eviction: Eviction) -> None:
         """The next one is tried at once, and this one again later."""
@@ -134,7 +138,7 @@ class Governor:
                 need -= each.memory if now - at < TIME_TO_DIE else 0
             elif each.workload.evictable and each.workload.id not in self._refused:
                 # One that is leaving anyway is only hurried.
-                priority = -(2**32) if self._is_leaving(each.workload) else each.workload.priority
+                priority = -(2**32) if self.is_leaving(each.workload) else each.workload.priority
                 candidates.append(Candidate(each.workload.id, priority, each.memory, each.work))
         detail = f"only {format_amount(MEMORY, max(0, sample.available))} is left"
         return self._evictions(now, sample, choose_victims(candidates, need), MEMORY, detail, urgent=True)
@@ -143,7 +147,7 @@ class Governor:
         need, candidates = use.over(high), []
         for each in sample.borrowers:
             amount = each.cpu if name == VCORE else each.memory
-            if self._is_leaving(each.workload):
+            if self.is_leaving(each.workload):
                 need -= amount
             elif each.workload.evictable and each.workload.id not in self._refused:
                 candidates.append(Candidate(each.workload.id, each.workload.priority, amount, each.work))
@@ -168,5 +172,5 @@ class Governor:
         self._evicted[eviction.workload.id] = now, eviction.urgent
         return eviction
 
-    def _is_leaving(self, workload: Workload) -> bool:
+    def is_leaving(self, workload: Workload) -> bool:
         return workload.leaving or workload.id in self._evicted

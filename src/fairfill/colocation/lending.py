@@ -6,7 +6,7 @@ from fairfill.colocation.policy import Pace, Policy
 from fairfill.model.durations import SECOND
 from fairfill.model.resources import MEMORY, VCORE
 
-MARGIN = 1.1
+MARGIN = 0.1
 BUCKETS = 288
 FIRST_TRUST = 0.6  # Volcano's ratio, for a node without history.
 RECENT = 3 * SECOND
@@ -54,13 +54,23 @@ class Predictor:
         """`promised` is what online work is not using, but has a claim to."""
         if not self._recent.covered or self._resource not in policy.lent_resources:
             return 0
-        predicted = max(max(self._peak, self._recent.value) * MARGIN, self._recent.value + promised)
+        peak = max(self._peak, self._recent.value)
+        # CPU use can leap from nothing, so its margin is a part of the node. Memory has its watermark too.
+        margin = MARGIN * (capacity if self._resource == VCORE else peak)
+        predicted = max(peak + margin, self._recent.value + promised)
         if self._resource == MEMORY:
             # Memory cannot be squeezed, so what was lent past the watermark would only be evicted.
             capacity = capacity * min(100, policy.watermarks[MEMORY].high) // 100
         known = min(1.0, len(self.peaks) * self._width / self._pace.warm_up) if self._pace.warm_up else 1.0
         trust = FIRST_TRUST + (1 - FIRST_TRUST) * known
-        return max(0, int((capacity - predicted) * trust * policy.lent_percent / 100))
+        return max(0, round((capacity - predicted) * trust * policy.lent_percent / 100))
+
+
+def most_lendable(resource: str, capacity: int, policy: Policy) -> int:
+    """What a node that had always been idle would lend."""
+    idle = Predictor(resource, Pace(warm_up=0))
+    idle.observe(0, SECOND, 0)
+    return idle.lendable(capacity, policy)
 
 
 def worth_telling(told: int, amount: int) -> bool:

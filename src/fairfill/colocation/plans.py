@@ -9,10 +9,12 @@ from fairfill.colocation.policy import Control
 from fairfill.colocation.workloads import Container, Size, Tier, Workload
 from fairfill.model.resources import MEMORY, VCORE
 
-# A squeezed pod runs in short turns, so that nobody waits behind it for long.
+# Where offline work is not outranked, short turns keep anybody from waiting long behind it. Where it is,
+# they only add to the moments at which it comes back to the CPU, and the usual period gives a lower p99.
 SHORT_PERIOD = 10_000
 LARGEST_QUOTA = 2**40
 BOOST = 256
+LEAST_CLASS_WEIGHT = 500  # Millicores: enough to outweigh `besteffort` on either scale.
 FIRST_TO_DIE = 1000
 SANDBOX_OOM_SCORE = -998
 
@@ -32,28 +34,43 @@ class Mix(Struct, frozen=True):
 
     online: frozenset[Tier] = frozenset()
     offline: frozenset[Tier] = frozenset()
+    burstable_boost: int = 1  # The most that keeps the heaviest Burstable pod on the kernel's scale.
 
     @staticmethod
     def of(workloads: Sequence[Workload]) -> "Mix":
-        return Mix(*(frozenset(w.tier for w in workloads if w.offline is kind) for kind in (False, True)))
+        online, offline = (
+            frozenset(w.tier for w in workloads if w.offline is kind) for kind in (False, True)
+        )
+        cores = -(-max(_burstable_requests(workloads), default=0) // 1000)
+        return Mix(online, offline, max(1, BOOST >> max(0, cores - 1).bit_length()))
+
+    def boost(self, tier: Tier) -> int:
+        """An idle cgroup still weighs 3, against a BestEffort pod's 2, so online siblings are scaled up.
+
+        Offline pods also borrow the weight of quiet Burstable neighbours. Letting Guaranteed pods outweigh
+        that whole class takes nothing from the neighbours, since a quota stops each at its request.
+        """
+        if tier is Tier.GUARANTEED:
+            return BOOST if self.offline - {Tier.BEST_EFFORT} else 1
+        if tier not in self.offline:
+            return 1
+        return self.burstable_boost if tier is Tier.BURSTABLE else BOOST
 
 
 class Planner(Struct, frozen=True):
     kernel: Kernel
     controls: frozenset[Control]
     mix: Mix
+    ranks_everyone: bool = True  # False where online work runs outside the cgroups that are planned.
 
     def for_tiers(
         self, workloads: Sequence[Workload], roots: Sequence[str], tiers: Mapping[Tier, str], was: Baseline
     ) -> Plan:
         """`roots` hold every workload, and `tiers` those of one class. None is ever made idle."""
         plan: Plan = {}
-        online = [workload for workload in workloads if not workload.offline]
-        if Control.CPU_QOS in self.controls and Tier.BURSTABLE in self.mix.offline:
-            millicores = sum(w.size.requests.get(VCORE, 0) for w in online if w.tier is Tier.BURSTABLE)
-            plan[tiers[Tier.BURSTABLE], Knob.WEIGHT] = self.kernel.weight(millicores), Control.CPU_QOS
-            if Tier.BURSTABLE not in self.mix.online and Tier.BEST_EFFORT in self.mix.online:
-                plan[tiers[Tier.BEST_EFFORT], Knob.WEIGHT] = self.kernel.weight(1000), Control.CPU_QOS
+        if Control.CPU_QOS in self.controls and self.mix.offline:
+            for each, millicores in self._tier_weights(workloads).items():
+                plan[tiers[each], Knob.WEIGHT] = self.kernel.weight(millicores), Control.CPU_QOS
         # The kernel protects no more of a cgroup's memory than its ancestors have protected.
         for knob in self._protections():
             shares = [(w.tier, self._protected(w, w.size, knob)) for w in workloads]
@@ -111,7 +128,8 @@ class Planner(Struct, frozen=True):
     def _squeeze(self, plan: Plan, housed: Housed, group: str, cap: int, was: Baseline) -> None:
         if cap >= min(_millicores(plan, each, was) for each in {group, housed.group}):
             return
-        period = SHORT_PERIOD if cap * SHORT_PERIOD >= 2000 * LEAST_QUOTA else USUAL_PERIOD
+        outranked = self.ranks_everyone and Control.CPU_QOS in self.controls
+        period = USUAL_PERIOD if outranked or cap * SHORT_PERIOD < 2000 * LEAST_QUOTA else SHORT_PERIOD
         below = [g for g, _ in housed.containers if group == housed.group and not self.kernel.v2]
         for each in [group, *(g for g in below if cap < _millicores(plan, g, was) < UNLIMITED)]:
             _set_bandwidth(plan, each, cap, period, Control.CPU_THROTTLE)
@@ -123,12 +141,23 @@ class Planner(Struct, frozen=True):
         if workload.offline:
             # An idle cgroup refuses the weight that the kubelet writes for a resize.
             return IDLE if self.kernel.has_idle and not workload.resizing else self.kernel.least_weight
-        if workload.tier is Tier.GUARANTEED and Tier.BURSTABLE in self.mix.offline:
-            # Offline pods borrow the weight of quiet Burstable neighbours. Outweighing them all takes
-            # nothing from those neighbours, since a Guaranteed pod's quota stops it at its request.
-            weight = was(housed.group, Knob.WEIGHT)
-            return None if weight is None else min(weight * BOOST, self.kernel.most_weight)
-        return None
+        boost = self.mix.boost(workload.tier)
+        weight = was(housed.group, Knob.WEIGHT) if boost > 1 else None
+        return None if weight is None else min(weight * boost, self.kernel.most_weight)
+
+    def _tier_weights(self, workloads: Sequence[Workload]) -> dict[Tier, int]:
+        """In millicores. A class weighs what its online pods do, since idleness ranks only siblings."""
+        mix, weights, burstable = self.mix, {}, 0
+        if Tier.BURSTABLE in mix.online:
+            burstable = max(sum(_burstable_requests(workloads)), LEAST_CLASS_WEIGHT)
+        if Tier.BURSTABLE in mix.offline or burstable == LEAST_CLASS_WEIGHT:
+            weights[Tier.BURSTABLE] = burstable
+        if Tier.BEST_EFFORT in mix.online and mix.offline - {Tier.BEST_EFFORT}:
+            if not burstable:
+                weights[Tier.BEST_EFFORT] = 1000
+            elif Tier.BEST_EFFORT not in mix.offline:
+                weights[Tier.BEST_EFFORT] = min(burstable // 10, 1000)
+        return weights
 
     def _order_for_memory(self, plan: Plan, housed: Housed, was: Baseline) -> None:
         offline = housed.workload.offline
@@ -162,6 +191,10 @@ class Planner(Struct, frozen=True):
 
     def _possible(self, plan: Plan) -> Plan:
         return {key: wish for key, wish in plan.items() if key[1] in self.kernel.knobs}
+
+
+def _burstable_requests(workloads: Sequence[Workload]) -> list[int]:
+    return [w.size.requests.get(VCORE, 0) for w in workloads if w.tier is Tier.BURSTABLE and not w.offline]
 
 
 def _enforced_sizes(housed: Housed) -> list[tuple[str, Size]]:

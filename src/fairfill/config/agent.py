@@ -1,12 +1,11 @@
 """Finds and validates a VolcanoAgentConfig: bare, in its ConfigMap, or in Helm values."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from msgspec import Struct
 
 from fairfill.config.agent_document import BLOCKS, DEFAULTS, Fields, entries, items, read_block, read_selector
-from fairfill.config.problems import ConfigError, Findings, Place, Problem, Source, read_file
+from fairfill.config.problems import ConfigError, Findings, Place, Problem, Source
 from fairfill.config.wrappers import embedded
 from fairfill.config.yaml_tree import Node, read_documents
 from fairfill.model.selectors import Selector
@@ -26,16 +25,6 @@ class AgentConfig(Struct, frozen=True):
 
 def is_agent_config(documents: Sequence[Node]) -> bool:
     return next(_candidates(documents), None) is not None
-
-
-def check(path: Path) -> tuple[list[str], Sequence[Problem]]:
-    """For `fairfill check`: what to print, and the warnings."""
-    config = parse_agent_config(read_file(path), str(path))
-    count = len(config.by_node)
-    entries = (
-        f" and {count} nodesConfig {'entry' if count == 1 else 'entries'}, each as merged" if count else ""
-    )
-    return [f"a valid agent config: globalConfig{entries}"], config.warnings
 
 
 def parse_agent_config(text: bytes, name: str, defaults: Fields = DEFAULTS) -> AgentConfig:
