@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import errno
+import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -192,21 +193,27 @@ class NetworkQos:
 def probe() -> ControlStatus:
     """Try every step in a network namespace that lasts only as long as one thread."""
 
-    def attempt() -> None:
+    def attempt() -> bool:
         if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
-            raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+            return False
         with closing(Netlink()) as netlink:
             shaper = Shaper(netlink)
             shaper.set_up(dict.fromkeys(Direction, MEGABIT))
             ensure_link(netlink, "pod", "ifb")
             shaper.tap(next(link.index for link in read_links(netlink).values() if link.name == "pod"), None)
+        return True
 
     try:
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(attempt).result()
+            was_tried = thread.submit(attempt).result()
     except OSError as error:
         return _trouble(error)
-    return _status(ControlState.ENFORCED, f"on a node with the annotation {BANDWIDTH_ANNOTATION}")
+    if was_tried:
+        return _status(ControlState.ENFORCED, f"on a node with the annotation {BANDWIDTH_ANNOTATION}")
+    if os.geteuid():
+        return _trouble(PermissionError(errno.EPERM, "an ordinary user cannot shape traffic"))
+    # The agent's own pod is such a place, and shapes traffic all the same.
+    return _status(ControlState.OFF, "not tried, since that takes CAP_SYS_ADMIN", "see the agent's /healthz")
 
 
 def _megabits(bandwidth: str | None) -> int | None:
