@@ -56,6 +56,8 @@ def test_a_backup_of_a_ledger_in_use_restores_to_the_same_figures(ledger, place,
     assert backup.stat().st_mode & 0o777 == 0o600
     with pytest.raises(UserError, match="exists already"):
         run("backup", backup, state=place[0], database=place[1])
+    with pytest.raises(UserError, match="there is no folder"):
+        run("backup", tmp_path / "missing" / "backup", state=place[0], database=place[1])
 
 
 def test_a_restore_waits_for_the_server_to_stop_and_sets_the_old_ledger_aside(state, tmp_path):

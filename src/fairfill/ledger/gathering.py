@@ -152,6 +152,7 @@ class Gatherer:
         query, keys = self._query, self._keys
         owned = [(index, name) for index, name in enumerate(query.by) if _needs_owner(name)]
         labelled = any(name.startswith(LABEL) for name in query.by)
+        seen: set[tuple[Any, ...]] = set()
 
         def keyed(row: Sequence[Any]) -> Sequence[Any]:
             account, run, record, detail, *rest = row
@@ -164,7 +165,9 @@ class Gatherer:
                 else:
                     label = name.removeprefix(LABEL)
                     key[index] = task.labels.get(label) or app.labels.get(label, "")
-            return (tuple(key), *rest)
+            seen.add(whole := tuple(key))
+            check_size(len(seen))
+            return (whole, *rest)
 
         detail = details.c.detail if labelled else null()
         spans = interval_query(_interval.account, _interval.run, _app.record, detail)

@@ -27,6 +27,8 @@ def back_up(source: Database, path: Path) -> None:
     """Write one moment of the ledger to a new SQLite file, while a server goes on writing."""
     if path.exists():
         raise LedgerError(f"{path} exists already; name a new file for the backup")
+    if not path.parent.is_dir():
+        raise LedgerError(f"{path}: there is no folder {path.parent}")
     with _draft_of(source, path.parent) as draft:
         _put_in_place(draft, path)
 

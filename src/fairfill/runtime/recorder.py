@@ -107,7 +107,7 @@ class LedgerRecorder:
             if has_news and (stopping or time.monotonic() >= self._retry_at):
                 before = time.thread_time()
                 self._write_error = self._attempt(self._store, self._write_error)
-                # A full disk refuses a large backlog only once it is encoded, which takes the scheduler's CPU.
+                # A full disk refuses a backlog only once it is encoded, which takes the scheduler's CPU.
                 if self._write_error and (spent := time.thread_time() - before) > _PAUSE:
                     self._retry_at = time.monotonic() + 10 * spent
             for waiter in waiters:
