@@ -6,7 +6,7 @@ from fairfill.kube.constraints.census import Census
 from fairfill.kube.constraints.neighbours import Neighbours
 from fairfill.kube.constraints.nodes import term_matches, tolerated
 from fairfill.kube.constraints.rules import PodRules, Term, Use
-from fairfill.kube.constraints.search import named_by, sample, selected_by, shortest
+from fairfill.kube.constraints.search import Groups, named_by, sample, selected_by, shortest
 from fairfill.kube.constraints.volumes import Volumes
 from fairfill.model.specs import NodeSpec, TaskSpec
 
@@ -75,7 +75,8 @@ class Judge:
         """Nodes that it may prefer to the first in policy order: those that attract it, then any."""
         census = self._census
         named = [named_by(census, each.preference) or [] for each in self._rules.preferred_nodes]
-        for groups in (*self._current().attractions(), *named, [census.names]):
+        anywhere: Groups = [census.names]
+        for groups in (*self._current().attractions(), *named, anywhere):
             yield from sample(groups, census.turn)
 
     def _current(self) -> Neighbours:

@@ -29,7 +29,7 @@ class Refusal(Exception):
 
 
 class Kind(Part):
-    kind: str
+    kind: str = ""
 
 
 class Request(Part):
@@ -39,6 +39,12 @@ class Request(Part):
     user_info: User = msgspec.field(default_factory=User)
     object: Json | None = None
     old_object: Json | None = None
+
+
+class _Meta(Part):
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    owner_references: tuple[Kind, ...] = ()
 
 
 class _Stamp(Struct):
@@ -51,12 +57,12 @@ class _Pod:
 
     def __init__(self, whole: Json, path: tuple[str, ...]) -> None:
         for key in path:
-            whole = whole.get(key) or {}
+            whole = msgspec.convert(whole.get(key) or {}, Json)
         self.patch: list[Json] = []
-        self.spec: Json = whole.get("spec") or {}
-        self.metadata: Json = whole.get("metadata") or {}
-        self.labels: dict[str, str] = self.metadata.get("labels") or {}
-        self.annotations: dict[str, str] = self.metadata.get("annotations") or {}
+        self.spec = msgspec.convert(whole.get("spec") or {}, Json)
+        self._has_metadata = bool(whole.get("metadata"))
+        meta = msgspec.convert(whole.get("metadata") or {}, _Meta)
+        self.labels, self.annotations, self.owners = meta.labels, meta.annotations, meta.owner_references
         self.stamp = self.annotations.get(names.USER_INFO)
         self._prefix = "".join(f"/{key}" for key in path)
 
@@ -66,7 +72,7 @@ class _Pod:
     def set_stamp(self, stamp: str | None) -> None:
         if stamp != self.stamp:
             others = {key: value for key, value in self.annotations.items() if key != names.USER_INFO}
-            if not self.metadata:
+            if not self._has_metadata:
                 self.set("/metadata", {})
             self.set("/metadata/annotations", others if stamp is None else {**others, names.USER_INFO: stamp})
 
@@ -111,12 +117,11 @@ def admit(request: Request, policy: Policy, namespace_annotations: Mapping[str, 
 
 def _may_be_routed(kind: str, pod: _Pod) -> bool:
     """Keep in step with the chart's match conditions. Our own network may need a DaemonSet's pod."""
-    owners = [owner.get("kind") for owner in pod.metadata.get("ownerReferences") or ()]
     return (
         pod.spec.get("schedulerName", "default-scheduler") == "default-scheduler"
         and not pod.spec.get("resourceClaims")
         and not pod.spec.get("nodeName")
-        and "DaemonSet" not in (kind, *owners)
+        and "DaemonSet" not in (kind, *(owner.kind for owner in pod.owners))
     )
 
 

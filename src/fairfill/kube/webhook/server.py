@@ -74,7 +74,7 @@ class Webhook:
                 await self._check_config(request)
             elif patch := admit(request, self._policy, await self._annotations_of(request.namespace)):
                 response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}
-        except (Refusal, UserError) as error:
+        except (Refusal, UserError, msgspec.ValidationError) as error:
             response |= {"allowed": False, "status": {"code": 403, "message": str(error)}}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=msgspec.json.encode(review), content_type="application/json")
@@ -91,10 +91,7 @@ class Webhook:
         return namespace.metadata.annotations
 
     async def _check_config(self, request: Request) -> None:
-        try:
-            proposed = msgspec.convert(request.object, ConfigMap)
-        except msgspec.ValidationError as error:
-            raise Refusal(f"not a ConfigMap: {error}") from None
+        proposed = msgspec.convert(request.object, ConfigMap)
         if request.namespace != self._config_namespace or proposed.metadata.name not in CONFIGMAP_NAMES:
             return
         maps = self._configmaps() | {proposed.metadata.name: proposed}
