@@ -1,6 +1,7 @@
 """Real accounts on one machine."""
 
 import os
+import re
 import subprocess
 
 import psutil
@@ -75,7 +76,7 @@ def test_neither_account_can_read_or_cancel_the_others_job(server):
             assert (done.returncode, done.stdout) == (1, "")
             assert "belongs to another user" in done.stderr
     files = [path for path in server.state.rglob("*") if path.is_file()]
-    assert any(b"secret-" in path.read_bytes() for path in files)
+    assert any(b"secret-" in path.read_bytes() for path in files if path.suffix == ".log")
     assert subprocess.run([*plainly_as(BOB), "cat", *files], capture_output=True).stdout == b""
 
     assert server.run("cancel", jobs[ANN], prefix=as_user(ANN)).returncode == 0
@@ -90,10 +91,16 @@ def test_an_ordinary_users_server_runs_that_users_jobs_only():
         server.start()
         try:
             job = server.submit(
-                "id -u; chrt -p $$", "--wait", "--offline", "--cpu", "1m", prefix=as_user(ANN)
+                "id -u; chrt -p $$; cat /proc/$$/autogroup || echo nice 19",
+                "--wait",
+                "--offline",
+                "--cpu",
+                "1m",
+                prefix=as_user(ANN),
             )
             assert server.run("logs", job).stdout.startswith(f"{ANN}\n")
-            assert "SCHED_IDLE" in server.run("logs", job).stdout
+            assert re.search("SCHED_IDLE.*nice 19", server.run("logs", job).stdout, re.DOTALL)
+            assert "Not enforced here" in server.log.read_text()
             for prefix in ([], as_user(BOB)):
                 assert "runs only that user's jobs" in server.run("submit", "true", prefix=prefix).stderr
             assert server.state.stat().st_mode & 0o777 == 0o700

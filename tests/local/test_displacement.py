@@ -62,6 +62,7 @@ def test_a_victim_that_ignores_the_warning_is_killed_and_may_forbid_a_rerun(serv
 
     (run,) = server.wait_for(victim, "Failed")["tasks"]
     assert (run["outcome"], run["exitCode"]) == ("preempted", 137)
+    assert "not run again" in run["detail"]
 
 
 def test_a_gang_stops_whole_and_starts_whole(server):
@@ -105,6 +106,17 @@ def test_an_evicted_job_is_rerun_a_bounded_number_of_times(server):
     assert [run["outcome"] for run in runs] == ["evicted", "evicted"]
     assert all("memory resource pressure" in run["detail"] for run in runs)
     assert "not run again" in runs[1]["detail"]
+
+
+def test_an_offline_job_waits_while_nothing_is_lent(server):
+    (server.folder / "pressure").touch()
+    eventually(lambda: not server.get("/ws/v1/partition/default/nodes")[0]["capacity"].get(BATCH_CPU))
+
+    job = server.submit("true", "--queue", "owners", "--offline", "--cpu", "0.1", "--tasks", 2)
+
+    assert server.app(job)["applicationState"] == "Accepted"
+    (server.folder / "pressure").unlink()
+    server.wait_for(job, "Completed")
 
 
 @needs_root

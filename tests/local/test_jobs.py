@@ -91,8 +91,9 @@ def test_logs_on_a_terminal_keep_colour_but_cannot_control_it(server):
     screen, terminal = pty.openpty()
     subprocess.run([FAIRFILL, "logs", job], env=server.env, stdout=terminal, check=True)
 
-    assert os.read(screen, 1000) == b"\x1b[31mred\\x1b]0;title\\x07\x1b[0m"
-    os.close(screen), os.close(terminal)
+    expected = b"\x1b[31mred\\x1b]0;title\\x07\x1b[0m"
+    with open(screen, "rb") as shown, open(terminal, "wb"):
+        assert shown.read(len(expected)) == expected
 
 
 ESCAPES = """
@@ -142,7 +143,8 @@ def test_waiting_jobs_go_by_priority_and_a_cancelled_one_never_runs(server):
     [
         (["--cpu", 5], "can never fit: it needs 5 cores, and this machine has 4"),
         (["--tasks", 5, "--gang"], "can never fit: it needs 5 cores"),
-        (["--offline", "--memory", "9Gi"], "needs 9Gi of memory, and this machine has 8Gi"),
+        (["--memory", "9Gi"], "needs 9Gi of memory, and this machine has 8Gi"),
+        (["--offline", "--cpu", os.cpu_count()], "and this machine lends at most"),
         (["--gpu", 1000], "needs 1000 GPUs"),
         (["--queue", "no spaces"], "no spaces"),
         (["--tasks", 0], "--tasks: must be from 1 to 10,000"),
@@ -160,9 +162,7 @@ def test_the_command_and_environment_stay_out_of_the_api_and_are_forgotten(serve
 
     assert server.app(job)["labels"] == {"name": "<b>x"}
     assert "secret" not in str(server.app(job))
-    assert not [
-        path for path in server.state.rglob("*") if path.is_file() and b"secret-" in path.read_bytes()
-    ]
+    assert subprocess.run(["grep", "-rls", "secret-", server.state], capture_output=True).stdout == b""
 
 
 @pytest.mark.parametrize(

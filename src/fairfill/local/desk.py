@@ -30,7 +30,7 @@ from fairfill.local.runs import log_path
 from fairfill.local.store import JobRecord, Result
 from fairfill.model.errors import UserError
 from fairfill.model.events import Submitted
-from fairfill.model.resources import GPU, LENT, MEMORY, PODS, VCORE, Resources, format_amount
+from fairfill.model.resources import BATCH_CPU, GPU, LENT, MEMORY, PODS, VCORE, Resources, format_amount
 from fairfill.model.views import Cause
 
 # For each user, so that nobody can exhaust the server's memory.
@@ -38,8 +38,7 @@ MAX_OPEN_TASKS = 100_000
 MAX_OPEN_BYTES = 512 * 1024**2
 LOG_BYTES_PER_ANSWER = 4 * 1024**2
 
-_NOUNS = {VCORE: "cores", MEMORY: "of memory", GPU: "GPUs", PODS: "tasks at once"}
-_LENT_FROM = {lent: name for name, lent in LENT.items()}
+_NOUNS = {VCORE: "core", BATCH_CPU: "core", GPU: "GPU", PODS: "running task"}
 
 Locator = Callable[[str, bool], ApiAddress]  # For this user name, privileged or not.
 
@@ -123,22 +122,17 @@ class Desk:
         self._engine.apply(Submitted(job.app, list(map(job.task, range(job.request.tasks)))))
         if routing.queue is None:
             return f"no queue takes this job: {'; '.join(routing.trail)}"
-        for resource, amount in job.resources.items():
-            name = _LENT_FROM.get(resource, resource)
-            asked, offered = (
-                amount * (job.request.tasks if job.request.gang else 1),
-                self._capacity.get(name, 0),
-            )
-            if asked > offered:
+        most = {**self._capacity, **self._runner.agent.most_lendable()}
+        for name, amount in job.resources.items():
+            asked = amount * (job.request.tasks if job.request.gang else 1)
+            if asked > most.get(name, 0):
+                has = "lends at most" if name in LENT.values() else "has"
                 return (
-                    f"this job can never fit: it needs {format_amount(name, asked)} {_NOUNS[name]}, "
-                    f"and this machine has {format_amount(name, offered) if offered else 'none'}"
+                    f"this job can never fit: it needs {_in_words(name, asked)}, "
+                    f"and this machine {has} {format_amount(name, most.get(name, 0))}"
                 )
-        for wait in scheduler.why(job.id, self._engine.now()):
-            # How much is lent changes from moment to moment, so a lack of it is never final.
-            if wait.never_fits and not (job.request.offline and wait.cause is Cause.NO_NODE):
-                return f"this job can never fit: {wait.message}"
-        return None
+        waits = scheduler.why(job.id, self._engine.now())
+        return next((f"this job can never fit: {wait.message}" for wait in waits if wait.never_fits), None)
 
     async def _keep(self, job: Job) -> str | None:
         try:
@@ -149,6 +143,13 @@ class Desk:
                 f"the server cannot store the job: {error.strerror if isinstance(error, OSError) else error}"
             )
         return None
+
+
+def _in_words(resource: str, amount: int) -> str:
+    number = format_amount(resource, amount)
+    if resource not in _NOUNS:
+        return f"{number} of memory"
+    return f"{number} {_NOUNS[resource]}{'' if number == '1' else 's'}"
 
 
 def _read_logs(folder: Path, request: ReadLogs, tasks: int, finished: bool) -> Logs:

@@ -42,7 +42,7 @@ class Runner:
         self.store = store
         self.jobs: dict[str, Job] = {}
         self.work = asyncio.TaskGroup()  # The driver enters it.
-        self._agent = agent
+        self.agent = agent
         self._gpus = gpus
         self._grace = grace
         self._measure = measure
@@ -68,7 +68,7 @@ class Runner:
         if run.alive:
             self._gpus.keep(run.booking.gpus)
             try:
-                self._agent.admit(job.task(index), run.booking.start)
+                self.agent.admit(job.task(index), run.booking.start)
             except OSError as error:
                 log.error("%s: cannot take over its cgroup: %s", job.task_id(index), error)
         return self.work.create_task(self._follow(job, index, run, if_never_begun=None))
@@ -126,7 +126,7 @@ class Runner:
         await self._follow(job, index, run, if_never_begun=failure)
 
     def _plan(self, job: Job, index: int, run: Run) -> dict[str, object]:
-        confinement = self._agent.admit(job.task(index), run.booking.start)
+        confinement = self.agent.admit(job.task(index), run.booking.start)
         writes = [(str(path), "0") for path in confinement.join]
         if confinement.oom_score_adj is not None:
             writes.append(("/proc/self/oom_score_adj", str(confinement.oom_score_adj)))
@@ -143,10 +143,10 @@ class Runner:
 
     async def _follow(self, job: Job, index: int, run: Run, if_never_begun: Ending | None) -> None:
         task_id, seen_alive = job.task_id(index), run.alive
-        await run.follow(lambda pid: self._agent.watch(task_id, pid))
+        await run.follow(lambda pid: self.agent.watch(task_id, pid))
         ending = run.ending(self.engine.now() if seen_alive else self.engine.last_seen) or if_never_begun
         run.clear_up(kill_strays=ending is not None and ending.stop is Stop.LOST)
-        remains = await self._agent.release(task_id)
+        remains = await self.agent.release(task_id)
         self._gpus.give_back(run.booking.gpus)
         del job.runs[index]
 

@@ -213,9 +213,24 @@ def confine(plan: "dict[str, Any]") -> None:
     for path, value in plan["writes"]:
         with open(path, "wb", buffering=0) as control:
             control.write(value.encode())
-    os.nice(plan["nice"])
+    if plan["nice"]:
+        os.nice(plan["nice"])
+        renice_session(plan["nice"])
     if plan["sched_idle"]:
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
+def renice_session(nice: int) -> None:
+    """Where the kernel shares CPU between sessions first, a process's own priority counts only inside one."""
+    for _ in range(100):
+        try:
+            with open("/proc/self/autogroup", "wb", buffering=0) as control:
+                control.write(b"%d" % nice)
+            return
+        except BlockingIOError:  # The kernel takes ten such writes a second from ordinary users.
+            time.sleep(0.1)
+        except OSError:
+            return
 
 
 def take_limits(limits: "dict[int, tuple[int, int]]") -> None:
