@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -100,9 +101,10 @@ class Server:
         return eventually(arrived, f"{job} to be {' or '.join(states or FINAL_STATES)}")
 
     def close(self):
-        """Jobs outlive a server, so cancel them first; that also removes their cgroups."""
+        """Jobs outlive a server, so cancel them first. Only a clean stop removes the cgroups."""
         try:
-            if self.process.poll() is not None and self._open_jobs():
+            status = self.process.poll()
+            if status == -signal.SIGKILL or (status is not None and self._open_jobs()):
                 self.start()
             if jobs := self._open_jobs():
                 self.run("cancel", *jobs)
