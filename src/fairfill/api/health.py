@@ -1,13 +1,14 @@
 """Health checks that recount the books. YuniKorn's checks keep their names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fairfill.api.queues import root_queue, walk
 from fairfill.client.wire.cluster import Agent
 from fairfill.client.wire.monitoring import HealthCheck
+from fairfill.core.views import Views
 from fairfill.model.colocation import ControlState
 from fairfill.model.resources import Resources, total
-from fairfill.model.views import NodeView
+from fairfill.model.views import AppView, NodeView
 from fairfill.runtime.engine import Engine
 
 FAULTS_NAMED = 10
@@ -29,7 +30,6 @@ def audit(engine: Engine) -> list[HealthCheck]:
     on_nodes = {id(interval): interval for node in nodes for _, interval in node.running}
     of_apps = {id(interval): interval for app in apps for interval in app.running}
     capacity = total(node.spec.capacity for node in nodes)
-    reserved = {task_id for app in apps for task_id in app.reserved}
     return [
         check("Scheduling errors", "Every total in the core equals a recount", engine.scheduler.audit()),
         check(
@@ -55,12 +55,7 @@ def audit(engine: Engine) -> list[HealthCheck]:
         check(
             "Reservation check",
             "Each reservation on a node is for a task that waits",
-            (
-                f"{task} on {node.spec.name}"
-                for node in nodes
-                for task in node.reserved
-                if task not in reserved
-            ),
+            _needless_reservations(views, nodes, apps),
         ),
         check(
             "Orphan allocation on node check",
@@ -97,6 +92,16 @@ def _controls(agents: Sequence[Agent], state: ControlState) -> list[str]:
         for control in agent.status.controls
         if control.state is state
     ]
+
+
+def _needless_reservations(views: Views, nodes: Sequence[NodeView], apps: Sequence[AppView]) -> Iterator[str]:
+    a_gang_waits = any(app.record.spec.gang and app.pending for app in apps)
+    for node in nodes:
+        for task_id in node.reserved:
+            # An id that the books lack may be that of a gang member yet to be made.
+            waits = views.started_at(task_id) is None if views.app_of(task_id) else a_gang_waits
+            if not waits:
+                yield f"{task_id} on {node.spec.name}"
 
 
 def _negative(*parts: Resources) -> bool:
