@@ -14,11 +14,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fairfill.config.builtin import KUBERNETES
-from fairfill.config.loading import parse_config
-from fairfill.core.scheduler import Scheduler
-from fairfill.model.events import NodeChanged, Submitted
-from fairfill.model.specs import AppSpec
 from tests.support.constrained import watching
 from tests.support.control_plane import Refused
 from tests.support.kube_objects import NODES, eventually
@@ -81,17 +76,6 @@ def create(plane, namespace, body, **options):
     return plane.create(f"/api/v1/namespaces/{namespace}/pods", body, **options)
 
 
-def schedule(scene, tasks):
-    """The node of each pod that the core places, in the order of its decisions."""
-    core = Scheduler(parse_config(KUBERNETES).partition, scene.constraints)
-    apps = [Submitted(AppSpec(task.id, "ann", 0, tags={"namespace": "all"}), [task]) for task in tasks]
-    core.apply([*map(NodeChanged, scene.nodes.values()), *apps], 0)
-    decisions = []
-    while core.wake_at <= 0:
-        decisions += core.schedule(0)
-    return {place.task.name.partition("/")[2]: place.node for place in decisions}
-
-
 def has_tried_all(plane, accepted, count):
     pods = plane.list("/api/v1/pods", fieldSelector="spec.nodeName=")
     refused = {each["metadata"]["name"] for each in pods if each["status"].get("conditions")}
@@ -109,7 +93,7 @@ def test_both_accept_the_same_nodes(cluster, seed):
     for name in list(probes)[::2]:  # Half the counts are kept up as pods come, and half are built afterwards.
         scene.verdicts(tasks[name])
 
-    chosen = schedule(scene, [tasks[name] for name in work])
+    chosen = scene.schedule([tasks[name] for name in work])
     left = [name for name in work if name not in chosen]
     ours = {name: scene.accepting(tasks[name]) for name in probes}
 

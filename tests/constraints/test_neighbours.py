@@ -186,3 +186,15 @@ def test_in_a_large_cluster_a_judge_points_to_the_few_nodes_that_matter():
     assert set(judge(**preferring("podAffinity", "rack")).suggestions()) > rack
     liked = {"weight": 1, "preference": {"matchExpressions": [expression("rack", "In", "250")]}}
     assert set(judge(affinity={"nodeAffinity": {PREFERRED: [liked]}}).suggestions()) > rack
+
+
+def test_a_preferred_zone_is_used_even_when_hundreds_of_other_nodes_are_emptier():
+    scene = Scene(*(node(f"n{index}", labels={ZONE: "b" if index >= 590 else "a"}) for index in range(600)))
+    liked = {"weight": 1, "preference": {"matchExpressions": [expression(ZONE, "In", "b")]}}
+    tasks = [
+        scene.task(pod(f"p{index}", affinity={"nodeAffinity": {PREFERRED: [liked]}})) for index in range(45)
+    ]
+
+    zones = [scene.nodes[name].labels[ZONE] for name in scene.schedule(tasks).values()]
+
+    assert zones == ["b"] * 40 + ["a"] * 5

@@ -5,11 +5,16 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
+from fairfill.config.builtin import KUBERNETES
+from fairfill.config.loading import parse_config
+from fairfill.core.scheduler import Scheduler
 from fairfill.kube.constraints.cluster import Constraints
 from fairfill.kube.nodes import Nodes
 from fairfill.kube.pods import PodReader
 from fairfill.kubeclient.api import connect
 from fairfill.kubeclient.objects import Node, Pod
+from fairfill.model.events import NodeChanged, Submitted
+from fairfill.model.specs import AppSpec
 
 
 def decoded(body, kind):
@@ -38,6 +43,16 @@ class Scene:
     def place(self, body, node, namespace="default"):
         self.constraints.add(task := self.task(body, namespace), node)
         return task
+
+    def schedule(self, tasks):
+        """The node of each pod that the core places, in the order of its decisions."""
+        core = Scheduler(parse_config(KUBERNETES).partition, self.constraints)
+        apps = [Submitted(AppSpec(task.id, "ann", 0, tags={"namespace": "all"}), [task]) for task in tasks]
+        core.apply([*map(NodeChanged, self.nodes.values()), *apps], 0)
+        decisions = []
+        while core.wake_at <= 0:
+            decisions += core.schedule(0)
+        return {place.task.name.partition("/")[2]: place.node for place in decisions}
 
     def verdicts(self, task):
         """Each node's reason for refusing the task, or None."""
