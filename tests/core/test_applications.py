@@ -116,6 +116,14 @@ def test_an_aborted_application_fails_once_its_running_tasks_have_ended(cluster)
     assert (job.state, job.record.message) == ("Failed", "cancelled")
 
 
+def test_an_application_that_its_driver_turns_down_is_rejected_not_failed(cluster):
+    cluster.given(cpu=1)
+    job = cluster.submit("a", cpu=2)
+    cluster.send(Aborted(job.id, "it can never fit", rejected=True))
+
+    assert (job.state, job.record.message) == ("Rejected", "it can never fit")
+
+
 def test_the_many_tasks_of_a_rejected_application_make_one_record(cluster):
     cluster.given()
     job = cluster.submit("nowhere")

@@ -126,3 +126,13 @@ def test_the_next_head_gets_its_hold_in_the_same_pass_that_starts_the_last(clust
     cluster.advance("1h")
 
     assert [job.running for job in jobs] == [1, 0, 0]
+
+
+def test_a_gang_counts_on_busy_nodes_that_will_be_free_and_leaves_idle_ones_to_others(cluster):
+    cluster.given(nodes=4, cpu=1)
+    cluster.submit("a", tasks=2, limit="100s")
+    gang = cluster.submit("a", tasks=3, gang=3, limit="100s")
+
+    assert cluster.submit("a", tasks=2, limit="1h").running == 1
+    cluster.advance("100s")
+    assert gang.running == 3

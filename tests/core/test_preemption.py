@@ -205,3 +205,24 @@ def test_a_lowered_maximum_preempts_only_when_asked_and_after_its_delay(cluster)
 
     cluster.advance("1s")
     assert job.running == 1
+
+
+def test_freed_room_goes_to_a_ripe_preemptor_before_a_queue_that_it_would_evict(cluster):
+    cluster.given({name: {"guaranteed": {"vcore": 2}} for name in "ab"})
+    own, borrower = cluster.submit("b"), cluster.submit("a", tasks=5)
+    owner = cluster.submit("b", cpu=2)
+    assert owner.why_waiting.endswith("it may not preempt, since it would take its queue over its guarantee")
+
+    cluster.advance("1m")
+    own.end()
+    assert (owner.running, borrower.evicted) == (1, 1)
+
+
+def test_a_waiting_task_is_told_when_it_may_preempt_and_when_that_is_no_use(cluster):
+    cluster.given(OWNER_OF_TWO)
+    cluster.submit("b", tasks=4, priority=9)
+    owner = cluster.submit("a")
+    assert owner.why_waiting.endswith("; it may preempt once it has waited 30s")
+
+    cluster.advance("30s")
+    assert owner.why_waiting.endswith("; no task that it may preempt would make room for it")

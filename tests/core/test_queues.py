@@ -1,4 +1,10 @@
-from fairfill.model.events import ForeignChanged, ForeignEnded, NodeRemoved, Started, Submitted
+from collections import Counter
+from random import Random
+
+import pytest
+
+from fairfill.model.events import Ended, ForeignChanged, ForeignEnded, NodeRemoved, Started, Submitted
+from fairfill.model.records import Outcome
 from fairfill.model.resources import BATCH_CPU, GPU
 from fairfill.model.specs import TaskSpec
 from fairfill.model.views import Cause
@@ -165,3 +171,29 @@ def test_queues_with_equal_shares_take_turns(cluster):
     cluster.advance("9500ms")
 
     assert (len(a.intervals), len(b.intervals)) == (5, 5)
+
+
+@pytest.mark.parametrize("exits_at_once", [1, 7, 150])
+def test_with_very_many_shapes_each_room_still_goes_to_the_oldest_task_that_fits(cluster, exits_at_once):
+    random = Random(exits_at_once)
+    cluster.given(nodes=80, cpu=8, memory="8Gi")
+    jobs = [cluster.job("a", sealed=True) for _ in range(600)]
+    sizes = {
+        job: amounts(cpu=f"{random.randint(500, 6000)}m", memory=f"{random.randint(500, 6000)}Mi")
+        for job in jobs
+    }
+    cluster.send(*(job.new_tasks(resources=sizes[job]) for job in jobs))
+
+    for _ in range(10):
+        running = [job for job in jobs if job.running]
+        leaving = random.sample(running, min(exits_at_once, len(running)))
+        waiting = [job for job in jobs if job.state == "Accepted"]
+        free = {name: Counter(node.capacity) for name, node in cluster.nodes.items()}
+        for job in set(running) - set(leaving):
+            free[job.nodes[0]].subtract(sizes[job])
+        cluster.send(*(Ended(job.tasks[0].id, cluster.now, Outcome.SUCCEEDED) for job in leaving))
+
+        for job in waiting:
+            assert bool(job.running) == any(Counter(sizes[job]) <= room for room in free.values())
+            for node in job.nodes:
+                free[node].subtract(sizes[job])

@@ -155,6 +155,7 @@ def test_a_job_that_cannot_run_is_told_so_at_once(server, flags, told):
 
     assert (done.returncode, done.stdout) == (1, "")
     assert told in done.stderr
+    assert told not in server.run("apps", "--status", "failed", "--json").stdout
 
 
 def test_the_command_and_environment_stay_out_of_the_api_and_are_forgotten(server):

@@ -116,7 +116,8 @@ class Applications:
         if failed and record.state is not AppState.FAILING:
             cause = "the task that owns the others failed" if record.leader_failed else "every task failed"
             record.message = f"{cause}: {app.last_failure}" if app.last_failure else cause
-        record.finished = self._accounting.enter(app, AppState.FAILED if failed else AppState.COMPLETED, at)
+        state = AppState.REJECTED if app.rejected else AppState.FAILED if failed else AppState.COMPLETED
+        record.finished = self._accounting.enter(app, state, at)
         on_finish(app)
         cancel(app.ageing)
         cancel(app.completion)

@@ -4,8 +4,10 @@ from collections.abc import Callable, Hashable
 from heapq import heapify, heappop, heappush
 from itertools import count
 
+from fairfill.core.books import Books
 from fairfill.core.lines import Batch, Demand, Line
 from fairfill.core.nodes import Fit, Node
+from fairfill.core.oddments import Oddments
 from fairfill.core.queues import Queue, tally
 from fairfill.core.ranking import Entry, rank, unrank
 from fairfill.core.spaces import Quota
@@ -15,10 +17,12 @@ from fairfill.core.work import App, Task
 # With more shapes than this in a queue, parking its lines one by one is cheaper than testing them all.
 _SHAPES_WORTH_TESTING = 64
 _FEW_NODES = 4
+# Beyond this many sleeping demands, those with a single line wait as oddments.
+_MANY_DEMANDS = 128
 
 
 class Backlog:
-    def __init__(self, root: Queue, app_order: Callable[[App], Entry]) -> None:
+    def __init__(self, books: Books, app_order: Callable[[App], Entry]) -> None:
         self.busy_queues: dict[Queue, None] = {}  # Those with lines of their own.
         self.pinned_lines: dict[Line, None] = {}  # Those whose tasks require one node.
         self.newly_blocked: dict[Queue, None] = {}
@@ -28,7 +32,8 @@ class Backlog:
         self.moved_apps: dict[App, None] = {}
         self.stirred = False  # Something changed that a restless demand may care about.
         self.restless: dict[Demand, None] = {}  # Asleep for some reason other than lack of room.
-        self._root = root
+        self._root = books.tree.root
+        self._oddments = Oddments(books.lanes, books.nodes)
         self._app_order = app_order
         self._demands: dict[object, Demand] = {}
         self._asleep: dict[Demand, None] = {}
@@ -89,6 +94,9 @@ class Backlog:
         if self.freed_nodes or self.eased_quotas or self.stirred:
             self._wake()
         while len(self._asleep) < len(self._demands):
+            if self._oddments.due:
+                for woken in self._oddments.woken():
+                    self._unpark(woken)
             self.settle()
             queue = self._root
             while not queue.ready_lines:
@@ -96,6 +104,8 @@ class Backlog:
                     return None
                 queue = queue.ready_children[0][-1]
             line: Line = queue.ready_lines[0][-1]
+            if self._oddments.lines:
+                self._oddments.served(queue)
             if not line.demand.asleep:
                 return line
             self._park(line, line.demand.parked)
@@ -116,6 +126,19 @@ class Backlog:
     def sleep(self, line: Line, restless: bool) -> None:
         """No node takes this line's demand. Its other lines are parked only if they come up."""
         demand = line.demand
+        if (
+            len(self._asleep) + len(self._oddments.lines) >= _MANY_DEMANDS
+            and demand.lines == 1
+            and not (
+                restless
+                or demand.pinned
+                or line.queue.policy.half_life
+                or line.front.members[0] is not line.front
+            )
+        ):
+            self._park(line, self._oddments.lines)
+            self._oddments.add(line)
+            return
         demand.asleep = True
         self._asleep[demand] = None
         if restless:
@@ -158,6 +181,8 @@ class Backlog:
                     self._unpark_all(quota.waiting.pop(shape))
         woken = list(self.restless) if self.stirred else []
         if nodes := self.freed_nodes:
+            if self._oddments.lines:
+                self._oddments.offer(nodes)
             woken += [
                 demand for demand in self._asleep for fit in demand.fits if any(map(fit.accepts, nodes))
             ]
@@ -179,6 +204,12 @@ class Backlog:
         line.parked_in = place
         unrank(line.queue.ready_lines, line)
         self.moved_queues[line.queue] = self.newly_blocked[line.queue] = None
+
+    def _unpark(self, line: Line) -> None:
+        if line.parked_in is not None:
+            del line.parked_in[line]
+            line.parked_in = None
+        self.rank_line(line)
 
     def _unpark_all(self, place: dict[Line, None]) -> None:
         for line in place:
@@ -230,12 +261,11 @@ class Backlog:
             return
         if first is None or line.batches[0] < first:
             # It may now rank ahead of a claim that barred it, or be its queue's new head.
-            if line.parked_in is not None:
-                del line.parked_in[line]
-                line.parked_in = None
+            self._unpark(line)
             if line.demand in self.restless:
                 self.stirred = True
-        self.rank_line(line)
+        else:
+            self.rank_line(line)
 
     def _drop_batch(self, batch: Batch) -> None:
         app, line = batch.app, batch.line

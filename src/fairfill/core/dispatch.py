@@ -8,24 +8,32 @@ from fairfill.core.books import Books
 from fairfill.core.gangs import Gangs
 from fairfill.core.holds import Holds
 from fairfill.core.lines import Line
+from fairfill.core.preemption import Preemption
 from fairfill.core.work import Task
 
 
 class Dispatcher:
     def __init__(
-        self, books: Books, backlog: Backlog, allocator: Allocator, gangs: Gangs, holds: Holds
+        self,
+        books: Books,
+        backlog: Backlog,
+        allocator: Allocator,
+        gangs: Gangs,
+        holds: Holds,
+        preemption: Preemption,
     ) -> None:
         self._books = books
         self._backlog = backlog
         self._allocator = allocator
         self._gangs = gangs
         self._holds = holds
+        self._preemption = preemption
         self._neighbours_changed = False
 
     def run(self, limit: float) -> bool:
         """Give whether it ran out of things to place, rather than out of steps."""
         backlog, holds, decisions = self._backlog, self._holds, self._books.decisions
-        refusals = 0
+        preemption, now, refusals = self._preemption, self._books.now, 0
         holds.tidy()
         while len(decisions) + refusals < limit:
             line = backlog.next_line()
@@ -34,6 +42,9 @@ class Dispatcher:
                 backlog.stirred, self._neighbours_changed = self._neighbours_changed, False
                 if not backlog.stirred:
                     return True
+            elif preemption.due_at <= now and preemption.run_ahead_of(line, limit):
+                self._gangs.regroup()
+                holds.tidy()
             elif not self._try(line):
                 refusals += 1
             else:

@@ -82,6 +82,15 @@ class Forecast:
             node = self._advance()
             if node in allowed:
                 seating.offer(node, node.free + gained[node])
+        if len(seating.needs) > 1 and self.at > self._books.now:
+            # Room that is busy until then costs nobody anything, so count on it before room that is idle.
+            self.settle()
+            thrifty, negative = Seating(self._books, task.members), self._books.lanes.negative
+            thrifty.offer_all(
+                (node, gained[node]) for node in nodes if node in gained and not negative(node.free)
+            )
+            if thrifty.offer_all((node, node.free + gained.get(node, 0)) for node in seating.needs):
+                return thrifty.needs
         return seating.needs
 
     def settle(self) -> None:

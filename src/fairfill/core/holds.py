@@ -195,7 +195,7 @@ class Holds:
             return
         wanted: list[tuple[Space, int]] = [*needs.items(), *((quota, task.shape.vector) for quota in quotas)]
         hold.claims = {
-            space: Claim(hold.line, hold.until, need - gained.get(space, 0)) for space, need in wanted
+            space: Claim(task, hold.line, hold.until, need - gained.get(space, 0)) for space, need in wanted
         }
         for space, claim in hold.claims.items():
             space.claims += (claim,)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush, heapreplace
 from itertools import islice
@@ -171,6 +171,11 @@ class Nodes:
         yield from (entry[-1] for entry in fit.early)
         later = islice(self.ranked, bisect_left(self.ranked, fit.floor), None)
         yield from (entry[-1] for entry in later if fit.accepts(entry[-1]))
+
+    def narrow(self, fit: Fit, nodes: Iterable[Node]) -> None:
+        """The caller knows that it fits no node but these."""
+        fit.floor, fit.seen = _END, self._log_start + len(self._log)
+        fit.early = sorted(node.entry for node in nodes if node.entry is not None and fit.accepts(node))
 
     def _catch_up(self, fit: Fit) -> None:
         if fit.seen < self._log_start or len(fit.early) > 2 * len(self.ranked):

@@ -16,7 +16,7 @@ from fairfill.core.timers import Ration
 from fairfill.core.victims import Candidates, Exposure, Toll, Victim, budgets_of, entitling_queues, exposures
 from fairfill.core.work import App, GangState, Task
 from fairfill.model.decisions import Evict
-from fairfill.model.durations import NEVER, SECOND
+from fairfill.model.durations import NEVER, SECOND, format_duration
 from fairfill.model.queues import PartitionConfig
 
 # After a refused eviction, a task is left alone for this long.
@@ -34,6 +34,8 @@ class Preemption:
         self._over_since: dict[Queue, int] = {}
         self._ration = Ration()
         self._steps = 0
+        self._ripe: list[Line] | None = None  # Last first.
+        self._last_singles: list[Victim] = []
         # The rest lasts for one run.
         self._taken: Taken = {}
         self._over_quota: Taken = {}
@@ -55,6 +57,7 @@ class Preemption:
                 self._over_since.setdefault(queue, self._books.now)
 
     def reconsider(self) -> None:
+        self._ripe = None
         if (
             self._over_since
             or self._backlog.pinned_lines
@@ -72,10 +75,20 @@ class Preemption:
 
     def run(self, limit: float) -> None:
         """Runs once nothing more can start without it."""
-        now = self._books.now
-        self.due_at = NEVER
-        lines = self._ripe_lines()
-        queues = self._ripe_queues()
+        self.due_at, self._ripe = NEVER, None
+        self._plan(self._ripe_queues(), [*self._backlog.pinned_lines, *self._ripe_lines()], limit)
+
+    def run_ahead_of(self, line: Line, limit: float) -> bool:
+        """Free room goes first to the preemptors that are ahead of `line`, or it would cost more victims."""
+        if self._ripe is None:
+            self._ripe = self._ripe_lines()[::-1]
+        ahead = []
+        while self._ripe and (not self._ripe[-1].batches or self._ripe[-1].precedes(line)):
+            ahead.append(self._ripe.pop())
+        self._plan([], ahead, limit)
+        return bool(ahead)
+
+    def _plan(self, queues: list[Queue], lines: list[Line], limit: float) -> None:
         if lines or queues:
             with self._as_if_victims_had_left():
                 for queue in queues:
@@ -85,8 +98,22 @@ class Preemption:
                 # A large victim taken for a later task may have made an earlier, smaller one needless.
                 reprieve(self._books, list(self._promises.by_member), self._taken)
             self._evict()
-        self._ration.spend(self._steps, now)
+        self._ration.spend(self._steps, self._books.now)
         self._steps = 0
+
+    def prospect(self, task: Task) -> str:
+        """What preemption can do for a task that lacks room, in words; nothing where it does not apply."""
+        queue = task.app.queue
+        if not (self._enabled and queue.may_preempt and task.spec.may_preempt) or task.spec.required_node:
+            return ""
+        if not (queue.policy.preempt_by_priority or entitling_queues(task)):
+            is_over = any(
+                not task.shape.fits(above.guarantee - above.used, above.guaranteed) for above in queue.lineage
+            )
+            return "it may not preempt, since it would take its queue over its guarantee" if is_over else ""
+        if self._books.now < task.waiting_since + queue.policy.preemption_delay:
+            return f"it may preempt once it has waited {format_duration(queue.policy.preemption_delay)}"
+        return "no task that it may preempt would make room for it"
 
     def _wake_at(self, moment: int) -> None:
         self.due_at = min(self.due_at, moment)
@@ -113,7 +140,7 @@ class Preemption:
         return ripe
 
     def _ripe_lines(self) -> list[Line]:
-        lines = list(self._backlog.pinned_lines)
+        lines: list[Line] = []
         if not self._enabled:
             return lines
         self._steps += len(self._backlog.busy_queues) // 4
@@ -146,13 +173,30 @@ class Preemption:
         """Room that is about to be free is used before anyone else is evicted."""
         books, leaving = self._books, self._promises.leaving
         self._steps += 10 * len(leaving)
-        away = [(task, books.unbook(task)) for task in leaving]
         self._evictions = Counter(name for name, _ in budgets_of(books, leaving))
+        self._reopen_unsent()
+        away = [(task, books.unbook(task)) for task in leaving]
         yield
         for victim, nodes in (*self._taken.items(), *self._over_quota.items()):
             away += zip(victim.tasks, nodes, strict=True)
         for task, node in away:
             books.book(task, node)
+
+    def _reopen_unsent(self) -> None:
+        """An eviction that the driver has not been given yet can still be reprieved."""
+        decisions = self._books.decisions
+        unsent = {decision.task.id for decision in decisions if isinstance(decision, Evict)}
+        reopened = set()
+        for victim in self._last_singles:
+            (task,) = victim.tasks
+            if task.leaving and task.spec.id in unsent:
+                reopened.add(task.spec.id)
+                self._causes[victim], task.leaving = task.leaving, ""
+                del self._promises.leaving[task]
+                self._taken[victim] = [self._books.unbook(task)]
+        decisions[:] = [
+            each for each in decisions if not (isinstance(each, Evict) and each.task.id in reopened)
+        ]
 
     def _serve(self, line: Line, limit: float) -> None:
         books = self._books
@@ -233,4 +277,5 @@ class Preemption:
                 for task in app.tasks:
                     self._promises.cancel_for(task)
                 self._gangs.set_state(app, app.gang, GangState.BROKEN)
+        self._last_singles = [victim for victim in self._taken if not victim.is_gang]
         self._taken, self._over_quota, self._causes, self._doomed_gangs = {}, {}, {}, set()

@@ -38,14 +38,14 @@ class Scheduler:
         self._history = History(books)
         self._ordering = Ordering(books, self._history)
         self._accounting = accounting = Accounting(books.lanes, self._history)
-        self._backlog = backlog = Backlog(books.tree.root, self._ordering.key)
+        self._backlog = backlog = Backlog(books, self._ordering.key)
         self._allocator = allocator = Allocator(books, backlog)
         self._apps = Applications(books, backlog, allocator, accounting, self._ordering)
         self._tasks = Tasks(books, backlog, allocator, accounting, self._apps)
         self._gangs, self._promises = self._tasks.gangs, self._tasks.promises
         self._preemption = self._tasks.preemption
         self._holds = Holds(books, backlog)
-        self._dispatcher = Dispatcher(books, backlog, allocator, self._gangs, self._holds)
+        self._dispatcher = Dispatcher(books, backlog, allocator, self._gangs, self._holds, self._preemption)
         allocator.on_release.append(self._holds.released)
         self._foreign: dict[str, Node] = {}
         self._weighed_capacity = 0
@@ -119,7 +119,7 @@ class Scheduler:
 
     def _explainer(self, now: int) -> Explainer:
         self._books.now = max(now, self._books.now)
-        return Explainer(self._books, self._promises, self._holds)
+        return Explainer(self._books, self._promises, self._holds, self._preemption)
 
     def _pass(self, limit: float) -> bool:
         """Give whether it finished."""
@@ -177,6 +177,7 @@ class Scheduler:
                     self._preemption.spare(task)
             case events.Aborted():
                 if app := books.apps.get(event.app_id):
+                    app.rejected = event.rejected and app.record.first_start is None
                     tasks.abort(app, event.message)
             case events.NodeChanged():
                 self._change_node(event.node, present=True)

@@ -69,8 +69,9 @@ class Account(Quota):
 
 @dataclass(slots=True, eq=False)
 class Claim:
-    """Room in one space that is kept for the front of `line`. It binds only the lines behind that one."""
+    """Room in one space that is kept for a task. It binds only the lines behind the task's own."""
 
+    task: Task
     line: Line
     until: int | None  # When the room is needed, if time limits tell.
     reserve: int  # What must stay free: the need, less what tasks will have given back by then.

@@ -133,7 +133,7 @@ class Views:
 
     def _node(self, node: Node) -> NodeView:
         unpack = self._books.lanes.unpack
-        reserved = [claim.line.front.spec.id for claim in node.claims]
+        reserved = [claim.task.spec.id for claim in node.claims]
         if node.promised:
             reserved += (task.spec.id for task in node.tasks if task in self._promises.by_member)
         return NodeView(

@@ -9,6 +9,7 @@ from fairfill.core.gangs import empty_seats, ready_members
 from fairfill.core.holds import Holds
 from fairfill.core.lines import Batch, Line
 from fairfill.core.nodes import Node
+from fairfill.core.preemption import Preemption
 from fairfill.core.promises import Promise, Promises
 from fairfill.core.queues import Queue
 from fairfill.core.spaces import Account, Claim, Quota
@@ -30,7 +31,8 @@ def _plural(number: int, noun: str) -> str:
 class Explainer:
     """For one question. Tasks explained earlier use up quota on paper, as they would if they had nodes."""
 
-    def __init__(self, books: Books, promises: Promises, holds: Holds) -> None:
+    def __init__(self, books: Books, promises: Promises, holds: Holds, preemption: Preemption) -> None:
+        self._preemption = preemption
         self._holds = holds
         self._books = books
         self._promises = promises
@@ -80,6 +82,12 @@ class Explainer:
     def _of_batch(self, batch: Batch, position: int, start: int | None) -> Iterator[Wait]:
         def wait(tasks: list[Task], verdict: _Verdict, start: int | None) -> Wait:
             cause, message, never_fits = verdict
+            if (
+                cause is Cause.NO_NODE
+                and not never_fits
+                and (prospect := self._preemption.prospect(tasks[0]))
+            ):
+                message += f"; {prospect}"
             specs = [member.spec for task in tasks for member in task.members]
             return Wait(batch.app.record.spec.id, specs, cause, message, position, start, never_fits)
 

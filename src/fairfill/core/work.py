@@ -107,6 +107,7 @@ class App:
     idle_since: int = 0
     open_until: int = 0
     last_failure: str = ""
+    rejected: bool = False
     view: AppView | None = None
 
     def booked_tasks(self) -> list[Task]:

@@ -98,7 +98,7 @@ class Desk:
             refusal = self._offer(job) or await self._keep(job)
             if refusal:
                 job.record = replace(record, aborted=Finished(1, refusal))
-                self._runner.wind_down(job)
+                self._runner.wind_down(job, rejected=True)
                 raise UserError(refusal)
         waits = [] if job.runs else self._engine.scheduler.why(job.id, self._engine.now())
         return Accepted(job.id, next((wait.message for wait in waits if wait.cause is not Cause.TURN), ""))

@@ -101,9 +101,9 @@ class Runner:
             job.record = record
         self.wind_down(job)
 
-    def wind_down(self, job: Job) -> None:
+    def wind_down(self, job: Job, rejected: bool = False) -> None:
         assert job.record.aborted
-        self.engine.send(Aborted(job.id, job.record.aborted.message))
+        self.engine.send(Aborted(job.id, job.record.aborted.message, rejected))
         for run in job.runs.values():
             run.stop(Stop.CANCELLED, job.record.aborted.message, self._grace)
         self.close_if_done(job)

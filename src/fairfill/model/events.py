@@ -66,6 +66,7 @@ class Aborted(Struct, frozen=True):
 
     app_id: str
     message: str
+    rejected: bool = False  # The driver never accepted it, so it ends as Rejected.
 
 
 class ForeignChanged(Struct, frozen=True):

@@ -23,10 +23,10 @@ _FIGURES: dict[str, Callable[[Figures], str]] = {
     "GPU-seconds": lambda figures: f"{figures.gpu_seconds:,}",
     "utilization": lambda figures: f"{figures.utilization:.1%}",
     "GPU utilization": lambda figures: f"{figures.gpu_utilization:.1%}",
-    "mean wait": lambda figures: _duration(figures.mean_wait_seconds),
-    "p95 wait": lambda figures: _duration(figures.p95_wait_seconds),
-    "longest wait": lambda figures: _duration(figures.max_wait_seconds),
-    "slowdown": lambda figures: f"{figures.mean_bounded_slowdown:,.1f}",
+    "mean wait": lambda figures: _duration(figures.mean_wait_seconds) if figures.jobs else "-",
+    "p95 wait": lambda figures: _duration(figures.p95_wait_seconds) if figures.jobs else "-",
+    "longest wait": lambda figures: _duration(figures.max_wait_seconds) if figures.jobs else "-",
+    "slowdown": lambda figures: f"{figures.mean_bounded_slowdown:,.1f}" if figures.jobs else "-",
     "preemptions": lambda figures: f"{figures.preemptions:,}",
     "core-seconds lost": lambda figures: f"{figures.preempted_core_seconds:,}",
 }
@@ -79,5 +79,5 @@ def _shown(results: Sequence[Result]) -> list[str]:
     return [
         label
         for label, show in _FIGURES.items()
-        if label in _ALWAYS or any(show(result.figures).strip("0.%s") for result in results)
+        if label in _ALWAYS or any(show(result.figures).strip("0.%s-") for result in results)
     ]
