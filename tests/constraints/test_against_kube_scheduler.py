@@ -19,7 +19,7 @@ from tests.support.control_plane import Refused
 from tests.support.kube_objects import NODES, eventually
 from tests.support.random_clusters import NAMESPACES, RandomCluster
 
-SEEDS = range(int(os.environ.get("FAIRFILL_TEST_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("FAIRFILL_TEST_SEEDS", "8")))
 
 
 @contextmanager
