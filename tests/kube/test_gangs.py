@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from fairfill.model.durations import SECOND
 from tests.support.control_plane import Refused
-from tests.support.kube_objects import eventually, member, node, owner, pod
+from tests.support.kube_objects import NODES, eventually, member, node, owner, pod
 
 Y = "yunikorn.apache.org/"
 STAND_INS = {"labelSelector": "fairfill.io/stand-in"}
+GARBAGE_COLLECTED = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC"}
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 POD_GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups"
 
@@ -146,7 +148,46 @@ def test_a_victim_is_evicted_with_its_grace_period_and_billed_once_as_preempted(
     work.finish("victim", exit_code=0)  # It handles SIGTERM.
     work.delete("victim")
     assert work.until_bound("asker").keys() == {"asker", "opted-out"}
-    assert [task.get("outcome") for task in scheduler.app("sweep")["tasks"]] == ["preempted", None]
+    outcomes = sorted((task["name"], task.get("outcome")) for task in scheduler.app("sweep")["tasks"])
+    assert outcomes == [("default/opted-out", None), ("default/victim", "preempted")]
+
+
+def test_a_disruption_budget_shields_its_pod_until_it_allows_an_eviction(scheduler, work):
+    budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"applicationId": "guarded"}}}
+    work.cluster.create(budgets, {"metadata": {"name": "guard"}, "spec": spec})
+    work.add_nodes(node("n", cpu=1))
+    work.create(member("guarded", "guarded", "root.borrower"))
+    work.until_bound("guarded")
+    work.set_status("guarded", phase="Running", conditions=[{"type": "Ready", "status": "True"}])
+    work.create(member("patient", "patient", "root.owner"))
+
+    eventually(lambda: scheduler.app("patient")["waitTime"] > SECOND)  # Ten times its preemption delay.
+    assert work.bound() == {"guarded": "n"}
+    allowing = {"observedGeneration": 1, "disruptionsAllowed": 1, "currentHealthy": 2, "desiredHealthy": 1}
+    work.cluster.patch(f"{budgets}/guard/status", {"status": allowing})
+    assert work.until_bound("patient") == {"patient": "n"}
+
+
+def test_a_gang_member_lost_with_its_node_is_replaced_before_older_work(scheduler, work):
+    work.add_nodes(node("a", cpu=1), node("b", cpu=1))
+    in_pair = {"annotations": in_gang("all", [group("all", 2)])}
+    work.create(member("pair", "one", **in_pair), member("pair", "two", **in_pair))
+    lost = work.until_bound("one", "two")["two"]
+    work.create(member("rival", "rival", "root.borrower"))
+    work.until_told("rival", "Unschedulable")
+
+    work.cluster.delete(f"{NODES}/{lost}")
+    eventually(lambda: len(scheduler.get("/ws/v1/partition/default/nodes")) == 1)
+    work.set_status("two", phase="Failed", conditions=[GARBAGE_COLLECTED])
+    work.create(member("pair", "three", **in_pair))
+    work.until_told("three", "Unschedulable")
+    work.add_nodes(node("c", cpu=1))
+
+    assert "rival" not in work.until_bound("three")
+    assert [task["name"] for task in scheduler.app("pair")["tasks"] if task.get("outcome") == "lost"] == [
+        "default/two"
+    ]
 
 
 def test_a_daemon_set_pod_clears_its_own_node(scheduler, work):

@@ -5,10 +5,17 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from fairfill.model.durations import SECOND
 from tests.support.faulty_proxy import FaultyProxy
 from tests.support.kube_objects import eventually, member, node
 from tests.support.kube_server import KubeServer
 from tests.support.queue_files import queue_file
+
+HARD_GANG = {
+    "yunikorn.apache.org/task-group-name": "all",
+    "yunikorn.apache.org/task-groups": '[{"name": "all", "minMember": 9, "minResource": {"cpu": 1}}]',
+    "yunikorn.apache.org/schedulingPolicyParameters": "placeholderTimeoutInSeconds=1 gangSchedulingStyle=Hard",
+}
 
 
 @contextmanager
@@ -39,7 +46,9 @@ def test_a_shadow_keeps_the_ledger_shows_differences_and_writes_nothing(work, tm
     ):
         asked = {"same": "root.a", "moved": "root.a", "refused": "root.missing", "waits": "root.a"}
         work.create(*(member(name, name, queue, schedulerName="yunikorn") for name, queue in asked.items()))
-        eventually(lambda: shadow.app("waits")["waiting"])
+        work.create(member("gang", "gang", "root.a", annotations=HARD_GANG, schedulerName="yunikorn"))
+        eventually(lambda: shadow.app("gang")["waitTime"] > 1.2 * SECOND)
+        assert shadow.app("gang")["applicationState"] == "Accepted"  # Only YuniKorn may time it out.
         for name in ("same", "moved", "refused"):
             work.bind(name, "n")
         work.finish("same")

@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from fairfill.model.durations import SECOND
 from tests.support.kube_objects import eventually, member, node
 from tests.support.kube_server import KubeServer
@@ -60,7 +62,8 @@ def scheduler_holds(server, node_name):
     return {task["name"] for app in apps for task in app["tasks"] if task["taskId"] in running}
 
 
-def test_taking_over_from_yunikorn_keeps_its_queues_its_pods_and_its_gangs_room(work, tmp_path):
+@pytest.mark.parametrize("after_shadowing", [False, True])
+def test_taking_over_from_yunikorn_keeps_its_queues_pods_and_gangs(work, tmp_path, after_shadowing):
     def config_map(name, queues):
         return {"metadata": {"name": name}, "data": {"queues.yaml": queue_file(queues)}}
 
@@ -80,6 +83,11 @@ def test_taking_over_from_yunikorn_keeps_its_queues_its_pods_and_its_gangs_room(
         member("greedy", "greedy", "root.b", cpu=2, schedulerName="yunikorn"),
     )
 
+    if after_shadowing:
+        with KubeServer(tmp_path, work.cluster.kubeconfig, "--shadow") as shadow:
+            eventually(lambda: shadow.node("n")["allocated"]["vcore"] == 2000)
+            shadow.stop()
+
     with KubeServer(tmp_path, work.cluster.kubeconfig, "--scheduler-name", "yunikorn") as server:
         eventually(lambda: "greedy" in work.reasons())
         assert work.all().keys() == {"driver", "greedy"}
@@ -94,3 +102,21 @@ def test_taking_over_from_yunikorn_keeps_its_queues_its_pods_and_its_gangs_room(
         eventually(lambda: not server.health()["Queue file"]["Succeeded"])
         work.cluster.patch(f"{maps}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b}"))
         work.until_bound("second")
+
+
+def test_a_server_that_cannot_work_says_why_and_exits(cluster, tmp_path):
+    def last_words(kubeconfig):
+        server = KubeServer(tmp_path, kubeconfig).launch()
+        assert server.process.wait(60) == 1
+        assert "Traceback" not in server.log
+        return server.log.rpartition("fairfill: ")[2]
+
+    bad_queues = {
+        "metadata": {"name": "yunikorn-configs"},
+        "data": {"queues.yaml": queue_file("- {nmae: a}")},
+    }
+    cluster.create("/api/v1/namespaces/default/configmaps", bad_queues)
+    assert "nmae" in last_words(cluster.kubeconfig)
+
+    cluster.create("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "powerless"}})
+    assert "cannot list resource" in last_words(cluster.kubeconfig_for("default", "powerless"))

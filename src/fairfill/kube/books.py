@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fairfill.kube import names
 from fairfill.kube.applications import Application, Applications, NotYet
-from fairfill.kube.pods import PodFacts, Request
+from fairfill.kube.pods import PodFacts, Request, Role
 from fairfill.kube.view import ClusterView
 from fairfill.model.decisions import Decision
 from fairfill.model.durations import MINUTE, SECOND
@@ -38,7 +38,7 @@ class Books:
         self.parked: dict[str, NotYet] = {}  # Pods that the core cannot be told of yet.
         self.withheld: dict[str, str] = {}  # Scheduler names whose pods we leave alone, and why.
         self.refused: set[str] = set()
-        self.gangs = True
+        self.counts_placeholders = True
         self._engine, self._view, self._applications = engine, view, applications
         self._foreign: dict[str, TaskSpec] = {}
         engine.observers.append(self._forget_finished)
@@ -48,7 +48,8 @@ class Books:
         uid = pod.task.id
         self.parked.pop(uid, None)
         if pod.request is None:
-            self._update_foreign(pod)
+            if self.counts_placeholders or pod.role is not Role.PLACEHOLDER:
+                self._update_foreign(pod)
         elif pod.ended and not pod.node:
             self.refused.discard(uid)
             self._end(uid, pod.ended, pod.request)
@@ -105,13 +106,16 @@ class Books:
         task = self._task(pod, request, entry)
         # A finished pod's statuses no longer show its size, so what we knew of it stands.
         if entry.task is None or (task != entry.task and not pod.ended):
-            spec = entry.app.spec if self.gangs else replace(entry.app.spec, gang=None)
-            self._engine.send(Submitted(spec, (task,), already_running=bool(pod.node)))
+            self._engine.send(Submitted(entry.app.spec, (task,), already_running=bool(pod.node)))
             entry.task = task
         elif task is pod.task and not pod.ended:
             pod.task = entry.task  # One copy is enough.
         if pod.node:
-            self.started(uid, pod.node, pod.start)
+            # A stamp in whole seconds can seem to come before a submission that we saw happen.
+            submitted = entry.app.spec.submitted
+            self.started(
+                uid, pod.node, submitted if pod.start == submitted - submitted % SECOND else pod.start
+            )
         if pod.ended:
             self._end(uid, pod.ended, request)
 

@@ -58,7 +58,7 @@ class ShadowDriver(Follower):
     ) -> None:
         super().__init__(api, engine, view, billed, unique_ids)
         self.books.withheld = dict.fromkeys(scheduler_names, WHY)
-        self.books.gangs = False  # Their room is held by YuniKorn's placeholders, which we count as foreign.
+        self.books.counts_placeholders = False  # Our books hold a gang's room too, ready for a take-over.
         self._url, self._comparison = yunikorn_url, comparison
         self._compared: set[str] = set()  # Live applications.
         self._due: asyncio.Queue[AppSpec] = asyncio.Queue()

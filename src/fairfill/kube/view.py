@@ -23,7 +23,7 @@ from fairfill.model.records import Outcome
 from fairfill.model.specs import NodeSpec
 
 # Scheduling on an old picture does harm, so these watches notice a dead connection within this time.
-RENEW_SECONDS = 30
+RENEW_SECONDS = 10
 # A standby remembers so many deleted pods, whose ends the leader may not have lived to record.
 DELETED_PODS_KEPT = 20_000
 
