@@ -22,8 +22,8 @@ from tests.support.control_plane import ControlPlane
 from tests.support.kube_objects import NODES, PODS, eventually
 
 CPUS = len(os.sched_getaffinity(0))
-ROUNDS = int(os.environ.get("ROUNDS", 3))
-SECONDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 5))
+SECONDS = 2
 COST_SECONDS = 60
 ONE_CORE = {"cpu": "1", "memory": "256Mi"}
 ALL_CORES = {"cpu": str(CPUS), "memory": "256Mi"}
@@ -54,11 +54,11 @@ def latency(plane, folder):
             for case in CASES:
                 for setup, result in one_round(node, seed, *case):
                     runs[case][setup].append(result)
-    # Every setup in a round gets the same arrivals, so each is compared with that round's service alone.
-    alone = [p99 for p99, _ in runs[CASES[0]]["alone"]]
-    report("Service alone, p99", f"{statistics.median(alone):.1f} ms")
     for (service, hogs, quiet), setups in runs.items():
         print(f"{service} service, {hogs} hogs" + f", {quiet} quiet online Burstable pods" * bool(quiet))
+        # A machine's noise drifts, so each run is compared with the service alone just before it.
+        alone = [p99 for p99, _ in setups["alone"]]
+        report(f"  alone: p99 {min(alone):.1f} to {max(alone):.1f} ms", "")
         for setup, label in (("weights", "Kubernetes' own weights"), ("agent", "with the agent")):
             p99s, busy = zip(*setups[setup], strict=True)
             ratio = statistics.median(p99 / base for p99, base in zip(p99s, alone, strict=True))
@@ -73,8 +73,7 @@ def one_round(node, seed, service_class, hog_class, quiet):
     pods = [node.add(sized_pod("service", service_class, **SERVICES[service_class]))]
     command = f"exec {shlex.quote(sys.executable)} -m bench._service"
     service = scratch.start(pods[0].main, command, stdin=subprocess.PIPE)
-    if (service_class, hog_class, quiet) == CASES[0]:
-        yield "alone", measure(service, seed)
+    yield "alone", measure(service, seed)
     for index in range(quiet):
         pods.append(node.add(sized_pod(f"quiet-{index}", "Burstable")))
         scratch.start(pods[-1].main, "exec sleep 1000")
