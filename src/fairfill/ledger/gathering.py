@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Select, bindparam,
 
 from fairfill.ledger import finding, rows
 from fairfill.ledger.rollups import LEVELS, cover, decode_tally, interval_query, wait_query
-from fairfill.ledger.schema import applications, details, intervals, rollups, same_interval
+from fairfill.ledger.schema import applications, details, intervals, pooled_rollups, rollups, same_interval
 from fairfill.ledger.tallies import Sheet, SlotOf, Tally, add_intervals, add_waits
 from fairfill.model.durations import HOUR, NEVER
 from fairfill.model.errors import UserError
@@ -19,6 +19,7 @@ from fairfill.model.usage import LABEL, MOST_ROWS, UsageQuery
 
 _BEFORE_ALL = -NEVER // HOUR // LEVELS[-1] * LEVELS[-1]
 _ACCOUNT_FIELDS = {"user": "user", "group": "groups", "queue": "queue", "namespace": "namespace"}
+_FEW_ACCOUNTS = 50  # So few are quicker to look up in each bucket than the bucket is to read through.
 _interval, _app = intervals.c, applications.c
 _Query = Select[*tuple[Any, ...]]
 
@@ -126,26 +127,31 @@ class Gatherer:
 
     def _add_buckets(self) -> None:
         edges, sheet, keys = self._edges, self._sheet, self._keys
-        query = select(*rollups.c["hour", "account", "instance_type", "tally"]).where(
-            rollups.c.hours == bindparam("hours"),
-            rollups.c.hour >= bindparam("first"),
-            rollups.c.hour < bindparam("end"),
-            # Adding nothing keeps the planner from looking up every account in every bucket.
-            *rows.account_conditions(rollups.c.account + 0, self._query.where),
-        )
-        # Of the time before the window, all that matters is what was still running.
-        wanted = [(query.where(rollups.c.lasting), *run) for run in cover(_BEFORE_ALL, edges[0] // HOUR)]
-        within = [run for start, end in pairwise(edges) for run in cover(-(-start // HOUR), end // HOUR)]
-        for length in LEVELS:
-            runs = _joined((first, end) for hours, first, end in within if hours == length)
-            wanted += [(query, length, *run) for run in runs]
-
-        for statement, hours, first, end in wanted:
-            for found in self._parts(statement, {"hours": hours, "first": first, "end": end}):
+        for statement in self._bucket_queries():
+            for found in self._parts(statement, None):
                 for hour, account, instance_type, text in found:
-                    sheet[keys[account], instance_type, bisect_right(edges, hour * HOUR)].add(
-                        decode_tally(text)
-                    )
+                    slot = bisect_right(edges, hour * HOUR)
+                    sheet[keys[account], instance_type, slot].add(decode_tally(text))
+
+    def _bucket_queries(self) -> Iterator[_Query]:
+        edges, by, where = self._edges, self._query.by, self._query.where
+        personal = "user" in by or "group" in by or where.user is not None or where.group is not None
+        bucket = (rollups if personal else pooled_rollups).c
+        # Adding nothing keeps the planner from looking up every account in every bucket.
+        account = bucket.account if len(self._keys) <= _FEW_ACCOUNTS else bucket.account + 0
+        query = select(*bucket["hour", "account", "instance_type", "tally"])
+        query = query.where(*rows.account_conditions(account, where))
+
+        # Of the time before the window, all that matters is what was still running.
+        for hours, first, end in cover(_BEFORE_ALL, edges[0] // HOUR):
+            yield query.where(bucket.lasting, bucket.hours == hours, bucket.hour >= first, bucket.hour < end)
+        within: dict[int, list[int]] = defaultdict(list)
+        for since, until in pairwise(edges):
+            for hours, first, end in cover(-(-since // HOUR), until // HOUR):
+                within[hours] += range(first, end, hours)
+        for hours, firsts in within.items():
+            for chunk in rows.in_chunks(firsts):
+                yield query.where(bucket.hours == hours, bucket.hour.in_(chunk))
 
     def _add_owned(self, in_window: ColumnElement[bool]) -> None:
         """Rollups know nothing of applications or labels, so every interval in the window is read."""

@@ -8,11 +8,20 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import ColumnElement, Connection, Select, false, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, Table, false, select, tuple_
 
 from fairfill.ledger import finding, rows
 from fairfill.ledger.database import upsert
-from fairfill.ledger.schema import applications, head, intervals, measurements, rollups, same_interval
+from fairfill.ledger.schema import (
+    accounts,
+    applications,
+    head,
+    intervals,
+    measurements,
+    pooled_rollups,
+    rollups,
+    same_interval,
+)
 from fairfill.ledger.tallies import Sheet, Tally, add_intervals, add_waits
 from fairfill.model.durations import HOUR
 
@@ -86,6 +95,18 @@ def _hour_of(moment: int) -> int:
 
 
 def _add_to_buckets(connection: Connection, sheet: Sheet) -> None:
+    pool_of = {}
+    for chunk in rows.in_chunks({account for account, _, _ in sheet}):
+        for account, text in connection.execute(select(accounts).where(accounts.c.id.in_(chunk))):
+            (pool_of[account], _), _ = rows.account_rows(rows.decode_account(text).pooled())
+    pooled: Sheet = defaultdict(Tally)
+    for (account, instance_type, hour), tally in sheet.items():
+        pooled[pool_of[account], instance_type, hour].add(tally)
+    _add_to_table(connection, rollups, sheet)
+    _add_to_table(connection, pooled_rollups, pooled)
+
+
+def _add_to_table(connection: Connection, table: Table, sheet: Sheet) -> None:
     for hours in LEVELS:
         coarser: Sheet = defaultdict(Tally)
         for (account, instance_type, hour), tally in sheet.items():
@@ -93,12 +114,10 @@ def _add_to_buckets(connection: Connection, sheet: Sheet) -> None:
         sheet = coarser
 
         stored = {}
-        query = select(*rollups.c["account", "instance_type", "hour", "tally"]).where(
-            rollups.c.hours == hours
-        )
+        query = select(*table.c["account", "instance_type", "hour", "tally"]).where(table.c.hours == hours)
         for chunk in rows.in_chunks({hour for _, _, hour in sheet}):
             for account, instance_type, hour, text in connection.execute(
-                query.where(rollups.c.hour.in_(chunk))
+                query.where(table.c.hour.in_(chunk))
             ):
                 if (account, instance_type, hour) in sheet:
                     stored[account, instance_type, hour] = text
@@ -110,4 +129,4 @@ def _add_to_buckets(connection: Connection, sheet: Sheet) -> None:
                 tally.add(addition)
             tally.rates = {meter: rate for meter, rate in tally.rates.items() if rate}
             changed.append((hours, key[2], key[0], key[1], bool(tally.rates), rows.encode(tally)))
-        upsert(connection, rollups, sorted(changed), "true")
+        upsert(connection, table, sorted(changed), "true")

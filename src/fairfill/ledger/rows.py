@@ -24,6 +24,10 @@ class Account(Struct, frozen=True, gc=False):
     queue: str
     namespace: str
 
+    def pooled(self) -> "Account":
+        """Stands for everybody in its queue and namespace."""
+        return Account("", (), self.queue, self.namespace)
+
 
 class Shape(Struct, frozen=True, array_like=True, gc=False):
     kind: UsageKind

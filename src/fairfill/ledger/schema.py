@@ -37,7 +37,7 @@ head = Table(
     Column("counts", Text, nullable=False),  # Rolled-up applications by state.
 )
 
-# Each combination of user, groups, queue and namespace that has been seen.
+# Each combination of user, groups, queue and namespace that has been seen, and the pools of these.
 accounts = Table("accounts", metadata, _key("id"), Column("account", Text, nullable=False))
 
 # The accounts by what a filter can ask for, such as one group or a queue above theirs.
@@ -105,18 +105,25 @@ measurements = Table(
     sqlite_with_rowid=False,
 )
 
-# Sums over buckets of time. They are JSON, since no integer column holds a month of byte-nanoseconds.
-rollups = Table(
-    "rollups",
-    metadata,
-    _key("hours"),  # The bucket's length.
-    _key("hour"),  # Its first hour, counted from the Unix epoch.
-    _key("account"),
-    Column("instance_type", Text, primary_key=True),
-    Column("lasting", Boolean, nullable=False),  # Whether it affects later buckets.
-    Column("tally", Text, nullable=False),
-    sqlite_with_rowid=False,
-)
+
+def _rollups(name: str) -> Table:
+    """Sums over buckets of time, as JSON since no integer column holds a month of byte-nanoseconds."""
+    return Table(
+        name,
+        metadata,
+        _key("hours"),  # The bucket's length.
+        _key("hour"),  # Its first hour, counted from the Unix epoch.
+        _key("account"),
+        Column("instance_type", Text, primary_key=True),
+        Column("lasting", Boolean, nullable=False),  # Whether it affects later buckets.
+        Column("tally", Text, nullable=False),
+        sqlite_with_rowid=False,
+    )
+
+
+rollups = _rollups("rollups")
+# The same sums by pooled account: far fewer rows, for reports that do not tell people apart.
+pooled_rollups = _rollups("pooled_rollups")
 
 
 def same_interval(table: Table) -> ColumnElement[bool]:

@@ -52,12 +52,9 @@ class Batch:
 
 
 def store(connection: Connection, batch: Batch) -> None:
-    accounts = {run: rows.account_rows(rows.account_of(record)) for run, record in batch.apps.items()}
-    distinct = dict(accounts.values())
-    upsert(connection, schema.accounts, list(distinct), "false")
-    upsert(connection, schema.account_terms, [term for terms in distinct.values() for term in terms], "false")
-
-    keys = {run: key for run, ((key, _), _) in accounts.items()}
+    accounts = {run: rows.account_of(record) for run, record in batch.apps.items()}
+    stored = _store_accounts(connection, set(accounts.values()))
+    keys = {run: stored[account] for run, account in accounts.items()}
     app_rows = [rows.application_row(record, keys[run]) for run, record in batch.apps.items()]
     upsert(connection, schema.applications, app_rows, "applications.finished IS NULL")
 
@@ -67,6 +64,14 @@ def store(connection: Connection, batch: Batch) -> None:
 
     for chunk in rows.in_chunks(batch.measurements):
         _store_measurements(connection, chunk)
+
+
+def _store_accounts(connection: Connection, accounts: set[rows.Account]) -> dict[rows.Account, int]:
+    """Store them and their pools, and give the key of each."""
+    found = {each: rows.account_rows(each) for account in accounts for each in (account, account.pooled())}
+    upsert(connection, schema.accounts, [row for row, _ in found.values()], "false")
+    upsert(connection, schema.account_terms, [term for _, terms in found.values() for term in terms], "false")
+    return {account: key for account, ((key, _), _) in found.items()}
 
 
 def _store_measurements(connection: Connection, reports: Sequence[Measurement]) -> None:

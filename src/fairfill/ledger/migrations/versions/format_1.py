@@ -92,13 +92,14 @@ def upgrade() -> None:
         cpu_time="number",
         peak_memory="number",
     )
-    _table(
-        "rollups",
-        rowid=False,
-        hours="key",
-        hour="key",
-        account="key",
-        instance_type="textkey",
-        lasting="flag",
-        tally="text",
-    )
+    for name in "rollups", "pooled_rollups":
+        _table(
+            name,
+            rowid=False,
+            hours="key",
+            hour="key",
+            account="key",
+            instance_type="textkey",
+            lasting="flag",
+            tally="text",
+        )
