@@ -11,10 +11,11 @@ from tests.support.kube_objects import eventually, member, node
 from tests.support.kube_server import KubeServer
 from tests.support.queue_files import queue_file
 
+Y = "yunikorn.apache.org/"
 HARD_GANG = {
-    "yunikorn.apache.org/task-group-name": "all",
-    "yunikorn.apache.org/task-groups": '[{"name": "all", "minMember": 9, "minResource": {"cpu": 1}}]',
-    "yunikorn.apache.org/schedulingPolicyParameters": "placeholderTimeoutInSeconds=1 gangSchedulingStyle=Hard",
+    Y + "task-group-name": "all",
+    Y + "task-groups": '[{"name": "all", "minMember": 9, "minResource": {"cpu": 1}}]',
+    Y + "schedulingPolicyParameters": "placeholderTimeoutInSeconds=1 gangSchedulingStyle=Hard",
 }
 
 
