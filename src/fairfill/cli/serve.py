@@ -94,7 +94,7 @@ def serve(
 
     grace_period = LocalSettings().grace if grace is None else duration_option("--grace", grace)
     settings = LocalSettings(parse_capacity(cpu, memory), grace_period, agent_config)
-    # The socket opens before the slow imports, so that a `submit` right behind `serve` waits rather than fails.
+    # The socket opens before the slow imports, so a `submit` right behind `serve` waits rather than fails.
     with claim_state(options.state, private) as claim:
         from fairfill.cli.serve_machine import serve_machine
 

@@ -21,8 +21,9 @@ async def reset_agents(api: Api, name: str, patience_seconds: float) -> int:
         while nodes := _unfinished(daemons):
             if time.monotonic() > deadline:
                 raise UserError(
-                    f"{nodes} of the nodes may not be reset; see the pods of DaemonSet {api.namespace}/{name} that"
-                    " are not ready, then try again, or uninstall with --no-hooks to leave those nodes as they are"
+                    f"{nodes} of the nodes may not be reset; see the pods of DaemonSet "
+                    f"{api.namespace}/{name} that are not ready, then try again, "
+                    "or uninstall with --no-hooks to leave those nodes as they are"
                 )
             await asyncio.sleep(_POLL_SECONDS)
             daemons = await api.get(path, dict[str, Any])
