@@ -8,7 +8,7 @@ import pytest
 from fairfill.kube import timing
 from fairfill.kube.namespaces import read_terms
 from fairfill.kube.pods import read_user
-from fairfill.kube.task_groups import written_groups
+from fairfill.kube.task_groups import read_parameters, written_groups
 from fairfill.kubeclient.objects import Meta, Pod
 from fairfill.model.durations import HOUR, MILLISECOND, MINUTE, SECOND
 from tests.support.kube_server import stamp
@@ -42,6 +42,13 @@ def test_task_group_keys_match_in_any_case_and_numbers_may_be_quoted_or_not():
 def test_bad_task_groups_name_the_cause(groups, cause):
     with pytest.raises(ValueError, match=cause):
         written_groups(json.dumps(groups))
+
+
+@pytest.mark.parametrize("between", [" ", ",", ", ", ";", "\n"])
+@pytest.mark.parametrize("equals", ["=", " = "])
+def test_gang_parameters_may_be_separated_as_people_do(between, equals):
+    text = f"placeholderTimeoutInSeconds{equals}60{between}gangSchedulingStyle{equals}hard"
+    assert read_parameters(text) == (MINUTE, True, "")
 
 
 @pytest.mark.parametrize(

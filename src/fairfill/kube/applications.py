@@ -1,5 +1,6 @@
 """Which application a pod belongs to. The first pod of one decides its user, queue and gang."""
 
+import hashlib
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from fairfill.kube import names
 from fairfill.kube.namespaces import NamespaceTerms
 from fairfill.kube.pods import PodFacts, Request, read_user
-from fairfill.kube.task_groups import pod_group_gang, read_gang
+from fairfill.kube.task_groups import pod_group_gang, read_gang, read_parameters
 from fairfill.kube.view import ClusterView
 from fairfill.model.specs import AppSpec, GangSpec
 
@@ -17,6 +18,7 @@ class Application(Struct, gc=False):
     spec: AppSpec
     declarer: PodFacts | None = None  # A pod with the task groups, after which stand-ins are modelled.
     failures: int = 0
+    declared: bool = True  # False when we saw its first pod, and that had no task groups.
 
 
 class NotYet(Exception):
@@ -49,7 +51,8 @@ class Applications:
         app_id = known_id or self._free_id(self._wanted_id(pod, request), pod, request)
         app = self.live.get(app_id)
         if app is None:
-            app = self.live[app_id] = Application(self._describe(app_id, pod, request))
+            spec = self._describe(app_id, pod, request)
+            app = self.live[app_id] = Application(spec, declared=bool(request.task_groups))
         elif app_id in self._restored and app.spec.gang and request.task_groups:
             # The ledger keeps a gang's sizes, but not its placement rules.
             del self._restored[app_id]
@@ -58,7 +61,17 @@ class Applications:
             self._warn(pod, "QueueIgnored", f"The first pod of application {app_id} has chosen its queue")
         if request.task_groups and not pod.ended and not self._exists(app.declarer):
             app.declarer = pod
+        if pod.waits and (request.task_groups or pod.task.group):
+            self._check_membership(pod, request, app)
         return app
+
+    def _check_membership(self, pod: PodFacts, request: Request, app: Application) -> None:
+        gang, group = app.spec.gang, pod.task.group
+        if gang and group and all(group != each.name for each in gang.groups):
+            self._warn(pod, "TaskGroupsError", f"The gang of {app.spec.id} has no members in group {group!r}")
+        elif not gang and request.task_groups and not app.declared:
+            message = f"Scheduling without a gang. The first pod of {app.spec.id} had no {names.TASK_GROUPS}"
+            self._warn(pod, "TaskGroupsError", message)
 
     def _exists(self, pod: PodFacts | None) -> bool:
         return pod is not None and pod.task.id in self._view.pods
@@ -84,7 +97,17 @@ class Applications:
             groups = app.spec.gang.groups if app and app.spec.gang else ()
             if apart in self.live or (app and all(group.name != request.pod_group for group in groups)):
                 return self._free_id(apart, pod, request)
+        # Pods that name no application did not ask to share a stranger's queue, limits or bill.
+        if self._names_none(pod, request):
+            owner = (read_user(request.user_info)[0], request.queue.lower())
+            apart = f"{app_id}-{hashlib.sha256(repr(owner).encode()).hexdigest()[:8]}"
+            if apart in self.live or (app and (app.spec.user, app.spec.queue.lower()) != owner):
+                return self._free_id(apart, pod, request)
         return app_id
+
+    def _names_none(self, pod: PodFacts, request: Request) -> bool:
+        """YuniKorn's admission controller wrote the generated id on such pods."""
+        return not request.pod_group and request.app_id in ("", names.shared_app_id(pod.namespace))
 
     def _describe(self, app_id: str, pod: PodFacts, request: Request) -> AppSpec:
         terms = self._view.namespaces.get(pod.namespace)
@@ -116,6 +139,8 @@ class Applications:
             return pod_group_gang(group) if group else None
         if not request.task_groups:
             return None
+        if ignored := read_parameters(request.gang_parameters).ignored:
+            self._warn(pod, "TaskGroupsError", f"Ignoring part of {names.GANG_PARAMETERS}: {ignored}")
         try:
             return read_gang(
                 self._view.constraints, pod.namespace, request.task_groups, request.gang_parameters

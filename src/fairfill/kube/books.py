@@ -80,8 +80,11 @@ class Books:
             self.update_all([uid])
 
     def refuse(self, uid: str) -> None:
-        if self.entries.pop(uid, None):
+        if entry := self.entries.pop(uid, None):
             self.refused.add(uid)
+            # A repeated rejection makes no record, and the next pod may ask for a better queue.
+            if self._engine.scheduler.views.app(entry.app.spec.id) is None:
+                self._applications.forget(entry.app.spec.id)
 
     def _update_foreign(self, pod: PodFacts) -> None:
         uid = pod.task.id

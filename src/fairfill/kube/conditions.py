@@ -145,7 +145,8 @@ class Conditions:
                 self._forbidden = True
                 log.warning("cannot tell pods why they wait: %s", error)
         else:
-            if pod.request and not pod.shown[0]:
+            # `kubectl describe` shows a condition's message only through events.
+            if pod.request and pod.shown[0] != reason:
                 self._events.warn(pod, "FailedScheduling", message)
 
 

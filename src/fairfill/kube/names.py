@@ -38,19 +38,19 @@ Texts = Mapping[str, str]
 def given_app_id(labels: Texts, annotations: Texts) -> str:
     return (
         labels.get(APP_ID)
-        or annotations.get(APP_ID)
+        or annotations.get(APP_ID, "").strip()
         or labels.get(LEGACY_APP_ID)
         or labels.get(SPARK_APP_ID, "")
     )
 
 
 def shared_app_id(namespace: str) -> str:
-    """The application of all the pods in a namespace that name none."""
+    """The application of the first pod in a namespace that names none."""
     return f"yunikorn-{namespace}-autogen"[:63]
 
 
 def given_queue(labels: Texts, annotations: Texts) -> str:
-    return labels.get(QUEUE) or annotations.get(QUEUE) or labels.get(LEGACY_QUEUE, "")
+    return labels.get(QUEUE) or annotations.get(QUEUE, "").strip() or labels.get(LEGACY_QUEUE, "")
 
 
 def is_yunikorn_placeholder(labels: Texts, annotations: Texts) -> bool:

@@ -137,7 +137,7 @@ class PodReader:
             labels,
             spec.priority,
             time_limit=spec.active_deadline_seconds and spec.active_deadline_seconds * SECOND,
-            group=labels.get(names.POD_GROUP) or annotations.get(names.TASK_GROUP_NAME, ""),
+            group=labels.get(names.POD_GROUP) or annotations.get(names.TASK_GROUP_NAME, "").strip(),
             leads=labels.get(names.SPARK_ROLE) == "driver",
             may_preempt=spec.preemption_policy != "Never",
             required_node=rules.required_node,

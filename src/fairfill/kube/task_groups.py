@@ -1,7 +1,7 @@
 """YuniKorn's gang annotations, and the scheduler-plugins' PodGroup."""
 
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -31,6 +31,12 @@ class PodGroupSpec(Part):
 
 class PodGroup(Object):
     spec: PodGroupSpec = msgspec.field(default_factory=PodGroupSpec)
+
+
+class GangParameters(NamedTuple):
+    timeout: int
+    hard: bool
+    ignored: str  # The words that mean nothing to us.
 
 
 class WrittenGroup(msgspec.Struct, rename="camel"):
@@ -67,11 +73,21 @@ def written_groups(text: str) -> tuple[WrittenGroup, ...]:
 
 def read_gang(constraints: Constraints, namespace: str, text: str, parameters: str) -> GangSpec | None:
     groups = tuple(_task_group(constraints, namespace, group) for group in written_groups(text))
-    settings = {key.lower(): value for key, _, value in (word.partition("=") for word in parameters.split())}
-    seconds = settings.get("placeholdertimeoutinseconds", "")
-    timeout = min(int(seconds[:20]) * SECOND, LONGEST_TIMEOUT) if seconds.isdecimal() else 0
-    hard = settings.get("gangschedulingstyle", "").lower() == "hard"
-    return GangSpec(groups, timeout or DEFAULT_TIMEOUT, hard) if groups else None
+    timeout, hard, _ = read_parameters(parameters)
+    return GangSpec(groups, timeout, hard) if groups else None
+
+
+def read_parameters(text: str) -> GangParameters:
+    timeout, hard, ignored = 0, False, []
+    for word in "=".join(map(str.strip, text.split("="))).replace(",", " ").replace(";", " ").split():
+        key, _, value = word.lower().partition("=")
+        if key == "placeholdertimeoutinseconds" and value.isdecimal():
+            timeout = min(int(value[:20]) * SECOND, LONGEST_TIMEOUT)
+        elif key == "gangschedulingstyle" and value in ("hard", "soft"):
+            hard = value == "hard"
+        else:
+            ignored.append(word)
+    return GangParameters(timeout or DEFAULT_TIMEOUT, hard, " ".join(ignored))
 
 
 def pod_group_gang(group: PodGroup) -> GangSpec:

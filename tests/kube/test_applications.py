@@ -1,0 +1,110 @@
+"""Which application a pod joins, and what it is told when its labels have no effect."""
+
+import json
+
+from tests.support.kube_objects import eventually, member, node, pod
+from tests.support.kube_server import KubeServer, Workloads
+from tests.support.queue_files import queue_file
+
+Y = "yunikorn.apache.org/"
+GENERATED = "yunikorn-default-autogen"
+GROUPS = json.dumps([{"name": "worker", "minMember": 1, "minResource": {"cpu": 1}}])
+
+
+def unnamed(name, user, queue="root.a", labels=None, **fields):
+    identity = {Y + "user.info": json.dumps({"user": user})}
+    return pod(name, labels={"queue": queue, **(labels or {})}, annotations=identity, **fields)
+
+
+def started(server):
+    """The user, queue and started pods of each application."""
+    apps = (server.app(app["applicationID"]) for app in server.get("/ws/v1/apps"))
+    return {
+        app["applicationID"]: (
+            app["user"],
+            app["queueName"],
+            {task["name"].partition("/")[2] for task in app["tasks"] if task.get("start")},
+        )
+        for app in apps
+    }
+
+
+def test_pods_that_name_no_application_keep_their_own_user_and_queue_across_a_restart(work, tmp_path):
+    work.add_nodes(node("n", cpu=16))
+    queues = queue_file("- {name: a}\n- {name: b}")
+    with KubeServer(tmp_path, work.cluster.kubeconfig, queues=queues) as server:
+        work.create(
+            unnamed("ann-1", "ann"),
+            unnamed("bob-1", "bob"),
+            unnamed("bob-waits", "bob", nodeSelector={"disk": "ssd"}),
+            unnamed("ann-elsewhere", "ann", "root.b"),
+            unnamed("labelled-by-yunikorn", "cy", labels={"applicationId": GENERATED}),
+            member("spark", "driver", "root.b", user="ann"),
+            member("spark", "executor", user="system:serviceaccount:default:spark"),
+        )
+        work.until_bound("ann-1", "bob-1", "ann-elsewhere", "labelled-by-yunikorn", "driver", "executor")
+        eventually(lambda: sum(len(pods) for _, _, pods in started(server).values()) == 6)
+        before = started(server)
+        server.kill()
+
+        work.delete("ann-1")
+        work.create(unnamed("bob-2", "bob"), unnamed("ann-2", "ann"))
+        work.add_nodes(node("fast", labels={"disk": "ssd"}))
+        server.start()
+        eventually(lambda: sum(len(pods) for _, _, pods in started(server).values()) == 9)
+        after = started(server)
+
+    assert after.keys() == before.keys()
+    assert after.pop(GENERATED) == ("ann", "root.a", {"ann-1", "ann-2"})
+    assert after.pop("spark") == ("ann", "root.b", {"driver", "executor"})
+    assert sorted(after.values()) == [
+        ("ann", "root.b", {"ann-elsewhere"}),
+        ("bob", "root.a", {"bob-1", "bob-2", "bob-waits"}),
+        ("cy", "root.a", {"labelled-by-yunikorn"}),
+    ]
+
+
+def test_a_corrected_pod_runs_after_several_were_rejected(scheduler, work):
+    work.add_nodes(node("n"))
+    for name in ("first", "second"):
+        work.create(member("again", name, "root..typo"))
+        work.until_told(name, "ApplicationRejected")
+
+    work.create(member("again", "corrected", "root.borrower"))
+    work.until_bound("corrected")
+
+
+def test_the_line_break_of_a_yaml_block_is_no_part_of_a_name(scheduler, work):
+    work.add_nodes(node("n"))
+    work.create(pod("p", annotations={Y + "app-id": "block\n", Y + "queue": " root.borrower\n"}))
+
+    work.until_bound("p")
+    assert scheduler.app("block")["queueName"] == "root.borrower"
+
+
+def test_a_new_cause_of_waiting_draws_a_new_event(scheduler, work):
+    work.create(member("moving", "p", "root.two-cores", cpu=2, nodeSelector={"disk": "ssd"}))
+    work.until_told("p", "Unschedulable")
+    work.add_nodes(node("n"))
+    work.create(member("moving", "takes-the-quota", cpu=2))
+
+    message = work.until_told("p", "QueueMaximum")
+    eventually(lambda: work.events("p").get("FailedScheduling") == message)
+
+
+def test_gang_annotations_that_have_no_effect_draw_an_event(scheduler, work):
+    work.add_nodes(node("n", cpu=8))
+    here = Workloads(work.cluster, "gangs")
+    gang = {Y + "task-groups": GROUPS, Y + "task-group-name": "worker"}
+    timeout = {Y + "schedulingPolicyParameters": "placeholderTimeoutInSeconds=10m"}
+    here.create(
+        member("late", "plain"),
+        member("late", "too-late", annotations=gang),
+        member("misspelt", "misspelt", annotations={**gang, Y + "task-group-name": "wroker"}),
+        member("minutes", "minutes", annotations={**gang, **timeout}),
+        member("sound", "sound", annotations=gang),
+    )
+
+    for name, cause in {"too-late": "first pod", "misspelt": "'wroker'", "minutes": "=10m"}.items():
+        eventually(lambda name=name, cause=cause: cause in here.events(name).get("TaskGroupsError", ""))
+    assert eventually(lambda: here.events("sound")).keys() == {"Scheduled"}
