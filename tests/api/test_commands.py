@@ -12,8 +12,8 @@ from fairfill.cli.main import app
 from fairfill.client.api import ApiError, Client
 from fairfill.model.errors import UserError
 from fairfill.model.records import Outcome
-from tests.support.api_site import running_site
-from tests.support.server import FAIRFILL, running_server
+from tests.support.api_site import ON_DEMAND, running_site
+from tests.support.server import FAIRFILL, eventually, running_server
 
 ODD_NAME = "[red]日本\x1b[2J\x9b\u202e\n"
 
@@ -59,8 +59,8 @@ def test_filters_reach_the_server_and_json_is_the_apis_own(fairfill, busy):
     assert len(json.loads(fairfill("apps", "--json", "--user", "bob", "--limit", "3").stdout)) == 3
     for option in "--status", "--state":
         assert [row[0] for row in rows(fairfill("apps", option, "running").stdout)] == ["ID", "train"]
-    with pytest.raises(UserError, match="is not one of New, Accepted"):
-        fairfill("apps", "--status", "busy")
+    with pytest.raises(UserError, match=r"^--status: 'cancelled' is not one of New, .* is Failed"):
+        fairfill("apps", "--status", "cancelled")
 
 
 @pytest.mark.parametrize("command", ["apps", "apps --json", "app train", "app train --json"])
@@ -77,14 +77,35 @@ def test_why_gives_the_cause_the_place_and_past_evictions(fairfill):
     assert "train-0 was evicted: memory was over its watermark" in printed
     assert json.loads(fairfill("why", "train", "--json").stdout)["waiting"][0]["cause"] == "queue maximum"
     assert fairfill("why", "old-1").stdout.startswith("old-1 is Completed")
-    with pytest.raises(UserError, match="there is no application 'nope'"):
-        fairfill("why", "nope")
+    for name in ("nope", "", "\udcff"):
+        with pytest.raises(UserError, match="there is no application '"):
+            fairfill("why", name)
 
 
 def test_queues_and_nodes_show_use_beside_capacity(fairfill):
     batch = ["root.eng.batch", "1", "1", "4 vcore, 8Gi memory", "2 vcore, 4Gi memory", "-", "4 vcore"]
     assert batch in rows(fairfill("queues").stdout)
     assert rows(fairfill("nodes").stdout)[1] == ["node-1", "2", "4/8", "8Gi/32Gi", "-", "ready"]
+
+
+def test_queues_says_when_the_file_on_disk_is_not_in_force():
+    with running_server(queues=ON_DEMAND) as server:
+        assert server.run("queues").stderr == ""
+        server.queue_file.write_text(ON_DEMAND.replace("vcore: 4", "vcore: lots"))
+        notes = eventually(lambda: server.run("queues").stderr)
+        assert "was refused, so these queues are from the one before" in notes
+        assert "'lots'" in notes
+
+
+def test_a_time_copied_from_the_table_means_the_same_in_a_filter(busy):
+    def listed(*words):
+        env = {**os.environ, "TZ": "Asia/Kolkata", "FAIRFILL_TOKEN": busy.tokens.token}
+        command = [FAIRFILL, "apps", "--server", busy.url, "--search", "train", *words]
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+
+    shown = re.search(r"2027-01-15 17:\S+", listed())[0]
+    assert (listed("--until", shown), shown in listed("--until", f"{shown}.5")) == ("", True)
+    assert "2027-01-15 12:" in listed("--time-zone", "UTC")
 
 
 def test_a_token_file_works_as_an_editor_saves_it(fairfill, busy, tmp_path):
@@ -97,6 +118,7 @@ def test_a_token_file_works_as_an_editor_saves_it(fairfill, busy, tmp_path):
 def test_the_client_follows_every_page(busy):
     client = Client(busy.url.removeprefix("http://") + "/", busy.tokens.token)
     assert len(client.apps(applicationState=["completed", "failed"], limit=5)) == 22
+    assert client.get("ws/v1/usage?by=queue", dict, step="day")["by"] == ["queue"]
     with pytest.raises(ApiError) as refusal:
         client.node("nope")
     assert (refusal.value.status, str(refusal.value)) == (404, "Node not found")
@@ -107,6 +129,8 @@ def test_the_local_server_is_found_on_any_port_and_with_its_token():
         job = server.submit("true")
         assert [each["applicationID"] for each in json.loads(server.run("apps", "--json").stdout)] == [job]
         assert server.run("why", job.removeprefix("job-")).stdout.startswith(f"{job} is ")
+        server.wait_for(job)
+        assert job in server.run("usage", "--by", "application", "--application", "1").stdout
         assert server.run("token").stdout == (server.state / "api-token").read_text()
         state = server.state
     env = {**os.environ, "FAIRFILL_STATE": str(state)}

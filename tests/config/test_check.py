@@ -52,6 +52,27 @@ def test_a_warning_fails_only_a_strict_check(check):
     assert lenient.stderr.startswith("warning: queues.yaml:7: queues.root.a.properties.priority.ofset: ")
 
 
+def test_the_tree_shows_what_is_in_force_and_no_retired_value_is_recommended(check):
+    done = check(
+        queue_file(
+            "- {name: a, properties: {application.sort.policy: sjf, fairshare.half-life: 1h}}\n"
+            "- {name: b, properties: {application.sort.policy: stateaware, fairshare.halflife: 1h}}"
+        )
+    )
+    assert re.findall(r"\S+\.\S+: .*", done.stdout) == [
+        "application.sort.policy: fifo ('sjf' is ignored)",
+        "fairshare.half-life: 1h (ignored)",
+        "application.sort.policy: fifo (written as stateaware)",
+        "fairshare.halflife: 1h",
+    ]
+    assert "write one of fifo, fair, shortest\n" in done.stderr
+
+
+def test_a_price_file_is_checked_as_one(check):
+    assert "valid prices" in check("currency: USD\nperHour: {cpu: 1}").stdout
+    assert "did you mean memory?" in check("per_hour: {memroy: 1}").stderr
+
+
 def test_a_rejected_application_is_told_why_and_escape_codes_stay_text(check):
     done = check(queue_file("- name: a"), "check queues.yaml --user '\x1b[2J' --queue b")
     assert done.returncode == 0

@@ -19,6 +19,7 @@ def load(tmp_path, text, encoding="utf-8"):
         ("currency: €\nperHour:\n  vcore: 0.1\n  nvidia.com/gpu: 2\nfactors:\n  held: 0.5\n", "utf-8"),
         ("---\r\nCurrency: €\r\nper_hour:\r\n  CPU: .10\r\n  gpu: '2'\r\nfactors: {Held: 5e-1}", "utf-8-sig"),
         ('{"currency": "€", "perHour": {"cpu": 0.1, "gpus": 2.0}, "factors": {"held": 0.5}}', "utf-16"),
+        ("currency: €\nper hour: {vCPU: 0.1, Nvidia.com/GPUs: 2}\nfactors: {held: 50 %}", "utf-8"),
     ],
 )
 def test_a_price_file_is_read_exactly_however_it_was_saved(tmp_path, text, encoding):
@@ -38,6 +39,8 @@ def test_a_price_file_is_read_exactly_however_it_was_saved(tmp_path, text, encod
         ("perHour: {cpu: 1, vcore: 2}", "is a second price for vcore"),
         ("perHour: {kubernetes.io/batch-cpu: 1}", "factors.borrowed"),
         ("perHours: {cpu: 1}", r"did you mean perHour\?"),
+        ("cpu: 1", "put its price under perHour"),
+        ("perHour: {cpu: 1}\nfactors: {borrowed: 30}", "'30' is not a share from 0 to 1; write one such as"),
         ("perHour: [1]", "must be a block of keys"),
         ("currency: USD", "has no prices"),
         ("# nothing", "is empty"),

@@ -74,6 +74,15 @@ def test_a_restore_waits_for_the_server_to_stop_and_sets_the_old_ledger_aside(st
     assert "with 32 finished" in run("check", state=next(state.glob("replaced-*.sqlite")))
 
 
+@pytest.mark.parametrize("command", ["check", "restore"])
+def test_a_file_that_is_no_backup_is_named_and_the_ledger_stays(state, tmp_path, command):
+    (tmp_path / "notes").write_text("perHour: {cpu: 1}")
+    for name, cause in (("notes", "is not a backup"), ("state", "is a folder"), ("gone", "no such file")):
+        with pytest.raises(UserError, match=f"{name}: .*{cause}"):
+            run(command, tmp_path / name, state=state)
+    assert "with 31 finished" in run("check", state / "ledger.sqlite", state=tmp_path / "elsewhere")
+
+
 def test_moving_to_postgresql_keeps_every_figure_and_overwrites_nothing(state, postgres_url):
     assert "Copied 31 finished" in run("move", state=state, database=postgres_url)
     assert contents(state, postgres_url) == contents(state)

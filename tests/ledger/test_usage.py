@@ -184,6 +184,29 @@ def test_an_application_is_priced_over_its_whole_life(billed):
     ]
 
 
+def test_the_route_reads_prices_as_it_would_a_file(billed):
+    assert billed.get(USAGE, application="app-1", prices='{"perHour": {"cpu": 0.5}}')["total"]["cost"] == "4"
+
+
+@pytest.mark.parametrize("form", [(), ("--csv",)])
+def test_a_bill_says_what_it_counted_as_free_or_estimated(billed, prices, form):
+    assert "as free" not in usage(billed, "2026-05", "--prices", prices, *form).stderr
+    prices.write_text("perHour: {cpu: 1, memory: 0, nvidia.io/gpu: 2}")
+
+    notes = usage(billed, "2026-05", "--prices", prices, *form).stderr
+
+    assert "Counted as free, for want of a price: nvidia.com/gpu.\n" in notes
+    assert "The end of 1 of the tasks is estimated" in notes
+
+
+def test_a_mistaken_filter_does_not_pass_for_no_use(billed):
+    assert "a queue needs its whole path" in usage(billed, "2026-05", "--queue", "ml").stderr
+    with pytest.raises(UserError, match="there is no application 'app-99'"):
+        usage(billed, "--application", "app-99")
+    with pytest.raises(UserError, match="takes no --by"):
+        usage(billed, "--waste", "--by", "queue")
+
+
 @pytest.fixture
 def guarded(tmp_path, monkeypatch):
     """It asks for tokens, as it would on any address but loopback."""
@@ -214,7 +237,8 @@ def test_people_see_only_their_own_usage(guarded):
         ({"users": "ann"}, "there is no parameter 'users'"),
         ({"user": ["ann", "bo"]}, "user may be given only once"),
         ({"since": "1990", "step": "hour"}, "over 10,000 periods"),
-        ({"prices": '{"perHour": {"vcore": "1e999999999"}}'}, "prices: prices and factors must be from 0"),
+        ({"prices": '{"perHour": {"vcore": "1e999999999"}}'}, "is not a number from 0"),
+        ({"prices": '{"perHour": {"memroy": 1}}'}, "did you mean memory?"),
     ],
 )
 def test_a_doubtful_question_is_refused_with_its_cause(billed, query, cause):

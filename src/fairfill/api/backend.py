@@ -22,7 +22,7 @@ from fairfill.api.surveyor import Surveyor
 from fairfill.api.tally import Tally
 from fairfill.api.throttle import Throttled, paced
 from fairfill.api.waits import Waits
-from fairfill.client.wire.monitoring import CapacitySample, HealthCheck
+from fairfill.client.wire.monitoring import QUEUE_FILE_CHECK, CapacitySample, HealthCheck
 from fairfill.config.live import LiveConfig
 from fairfill.ledger.database import LedgerError
 from fairfill.ledger.store import Ledger
@@ -88,7 +88,7 @@ class Backend:
         checks = [
             *self._audit.get(),
             health.failed_nodes(list(self.agents.all(self.engine.now()))),
-            health.check("Queue file", "The latest change to it is in force", [self.queue_file.error]),
+            health.check(QUEUE_FILE_CHECK, "The latest change to it is in force", [self.queue_file.error]),
             health.check("Ledger", "Everything that happens can be stored", [self.recorder.error]),
             health.check("Events and metrics", "They have followed every step", [self._fault]),
             *(check() for check in self.checks),

@@ -12,7 +12,8 @@ from fairfill.client.wire.usage import UsageReport, UsageRow, Use, WastefulApp
 from fairfill.ledger.store import Ledger
 from fairfill.model.errors import UserError
 from fairfill.model.moments import Step, edges, format_moment, parse_span, parse_window, parse_zone
-from fairfill.model.prices import Prices
+from fairfill.model.prices import LENT_FROM, Prices
+from fairfill.model.resources import PODS
 from fairfill.model.search import AppFilter
 from fairfill.model.usage import Totals, UsageQuery, Waste, parse_dimensions
 
@@ -50,6 +51,7 @@ def answer(ledger: Ledger, question: Question, prices: Prices | None, now: int) 
         total=Use(**_figures(report.total)),
         step=question.step,
         currency=prices.currency if prices else "",
+        unpriced=_unpriced(report.total, prices) if prices else [],
         waste=list(map(_wasteful, report.waste)) if question.waste else None,
     )
 
@@ -68,6 +70,11 @@ def _window(question: Question, zone: tzinfo, now: int) -> tuple[int, int]:
     if since >= until:
         raise UserError(f"the window is empty, since it begins at {format_moment(since, zone)}")
     return since, until
+
+
+def _unpriced(total: Totals, prices: Prices) -> list[str]:
+    used = {LENT_FROM.get(name, name) for amounts in total.amounts.values() for name in amounts}
+    return sorted(used.difference([PODS], prices.per_hour, *prices.instance_types.values()))
 
 
 def _figures(totals: Totals) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`fairfill app` and `fairfill why`: one application, and what holds it up."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,6 +12,7 @@ from fairfill.model.errors import UserError
 from fairfill.model.text import printable
 
 if TYPE_CHECKING:
+    from fairfill.client.api import Client
     from fairfill.client.wire.apps import ApplicationDetail, MeasuredUse, TaskRun
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `fairfill apps` lists it, or a job's number.")]
@@ -20,7 +20,9 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="As `fairfill apps` lists 
 
 def app(
     app_id: Id,
-    run: Annotated[str | None, typer.Option(metavar="N", help="An earlier run of a reused id.")] = None,
+    run: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=2**63 - 1, help="An earlier run of a reused id.")
+    ] = None,
     as_json: Json = False,
     server: Server = None,
     token_file: Token = None,
@@ -31,7 +33,7 @@ def app(
 
     Example: fairfill app job-17
     """
-    shown = _fetch(app_id, run, server, token_file, ca, state)
+    shown = find_application(connect(server, token_file, ca, state), app_id, run)
     if as_json:
         return print_json(shown)
     print_table((), [(f"{label}:", value) for label, value in _facts(shown) if value])
@@ -60,7 +62,7 @@ def why(
 
     Example: fairfill why job-17
     """
-    shown = _fetch(app_id, None, server, token_file, ca, state)
+    shown = find_application(connect(server, token_file, ca, state), app_id)
     stopped = [task for task in shown.tasks if task.outcome in ("preempted", "evicted")]
     if as_json:
         facts = {"applicationID": shown.application_id, "applicationState": shown.application_state}
@@ -76,25 +78,19 @@ def why(
     return None
 
 
-def _fetch(
-    app_id: str,
-    run: str | None,
-    server: str | None,
-    token_file: Path | None,
-    ca: Path | None,
-    state: Path | None,
-) -> "ApplicationDetail":
+def find_application(client: "Client", app_id: str, run: int | None = None) -> "ApplicationDetail":
+    """By its id, or else by a job's number."""
     from fairfill.client.api import ApiError
     from fairfill.client.jobs import job_id
 
-    client, name = connect(server, token_file, ca, state), app_id.strip() or " "
-    for candidate in dict.fromkeys([name, job_id(name)]):
+    for candidate in dict.fromkeys(filter(None, [app_id.strip(), job_id(app_id)])):
         try:
             return client.app(candidate, run)
         except ApiError as error:
             if str(error) != "Application not found":
                 raise
-    raise UserError(f"there is no application {app_id!r}; `fairfill apps` lists them")
+    which = "" if run is None else f"run {run} of "
+    raise UserError(f"there is no {which}application {app_id!r}; `fairfill apps` lists them")
 
 
 def _print_waits(shown: "ApplicationDetail") -> None:

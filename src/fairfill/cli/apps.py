@@ -1,24 +1,32 @@
 """`fairfill apps`: live and finished applications."""
 
+from datetime import tzinfo
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fairfill.cli.connect import Ca, Json, Server, Token, connect
-from fairfill.cli.output import local_time, note, print_json, print_table
+from fairfill.cli.output import completing, local_time, note, print_json, print_table
 from fairfill.cli.submit import StateOption
+from fairfill.model.errors import UserError
 
 if TYPE_CHECKING:
     from fairfill.client.wire.apps import Application
 
 FINISHED_IN_A_TABLE = 20
+_OPTIONS = {"applicationState": "--status", "sort": "--sort"}
 
 Text = str | None
 
 
 def apps(
     status: Annotated[
-        list[str] | None, typer.Option(metavar="STATE", help="Such as running, or completed,failed.")
+        list[str] | None,
+        typer.Option(
+            metavar="STATE",
+            help="Such as running, or completed,failed.",
+            autocompletion=completing("accepted running completed failed rejected"),
+        ),
     ] = None,
     user: Annotated[Text, typer.Option(metavar="NAME", help="Only this user's.")] = None,
     queue: Annotated[Text, typer.Option(metavar="PATH", help="Only in this queue or below it.")] = None,
@@ -29,7 +37,7 @@ def apps(
         Text, typer.Option(metavar="DATE", help="Not finished before this: 7d, 2027-01.")
     ] = None,
     until: Annotated[Text, typer.Option(metavar="DATE", help="Submitted before this.")] = None,
-    time_zone: Annotated[str, typer.Option(metavar="ZONE", help="Of --since and --until.")] = "UTC",
+    time_zone: Annotated[Text, typer.Option(metavar="ZONE", help="Of dates, if not this machine's.")] = None,
     sort: Annotated[
         Text, typer.Option(metavar="FIELD", help="[-]submissionTime, finishedTime, waitTime or elapsedTime.")
     ] = None,
@@ -49,8 +57,9 @@ def apps(
 
     from msgspec import Raw
 
-    from fairfill.client.api import APPS
+    from fairfill.client.api import APPS, ApiError
     from fairfill.client.wire.apps import Application
+    from fairfill.model.moments import parse_zone
     from fairfill.model.records import AppState
 
     if state and not state.exists() and set(str(state).title().split(",")) <= set(AppState):
@@ -58,10 +67,15 @@ def apps(
     client = connect(server, token_file, ca, state)
     filters = {"user": user, "queue": queue, "group": group, "namespace": namespace, "search": search}
     filters |= {"since": since, "until": until, "sort": sort}
+    # A time that is copied from the table must mean the same moment in a filter.
+    zone = time_zone or (_local_zone() if since or until else None)
     found = client.pages(
-        APPS, applicationState=status, timeZone=time_zone, limit=limit, brief=not as_json, **filters
+        APPS, applicationState=status, timeZone=zone, limit=limit, brief=not as_json, **filters
     )
-    pages = list(found if everything and not limit else islice(found, 1))
+    try:
+        pages = list(found if everything and not limit else islice(found, 1))
+    except ApiError as error:
+        raise _in_terms_of_options(error) from None
     more = pages[-1].next is not None
     if as_json:
         print_json([each for page in pages for each in client.decode(page.body, list[Raw])])
@@ -72,13 +86,29 @@ def apps(
             hidden = {app.run for app in [app for app in listed if app.finished_time][FINISHED_IN_A_TABLE:]}
             listed, more = [app for app in listed if app.run not in hidden], more or bool(hidden)
         if listed:
-            _print_apps(listed)
+            _print_apps(listed, parse_zone(time_zone) if time_zone else None)
         else:
             note("No application matches." if filtered else "There are no applications yet.")
     if more:
         note("There are more; raise --limit." if limit else "There are more finished ones; add --all.")
     for reason in {page.incomplete for page in pages if page.incomplete}:
         note(f"Finished applications are missing: {reason}")
+
+
+def _local_zone() -> str:
+    from tzlocal import get_localzone_name
+
+    try:
+        return get_localzone_name() or "UTC"
+    except LookupError:
+        raise UserError("this machine's time zone has no name; give one with --time-zone") from None
+
+
+def _in_terms_of_options(error: UserError) -> UserError:
+    parameter, _, cause = str(error).partition(": ")
+    if parameter == "applicationState":
+        cause += "; a job that waits is Accepted, and a cancelled one is Failed"
+    return UserError(f"{_OPTIONS[parameter]}: {cause}") if parameter in _OPTIONS else error
 
 
 def core_time(app: "Application") -> str:
@@ -92,7 +122,7 @@ def core_time(app: "Application") -> str:
     return format_duration(sum(amounts) * MILLISECOND)
 
 
-def _print_apps(listed: "list[Application]") -> None:
+def _print_apps(listed: "list[Application]", zone: tzinfo | None) -> None:
     from fairfill.model.durations import format_duration
     from fairfill.model.resources import format_resources
 
@@ -104,7 +134,7 @@ def _print_apps(listed: "list[Application]") -> None:
             app.application_state,
             app.user,
             app.queue_name,
-            local_time(app.submission_time),
+            local_time(app.submission_time, zone),
             format_duration(app.wait_time),
             format_duration(app.elapsed_time) if app.start_time else "",
             core_time(app) if app.max_used_resource else "",

@@ -22,12 +22,20 @@ def queues(
 
     Example: fairfill queues
     """
-    root = connect(server, token_file, ca, state).queues()
+    from fairfill.client.wire.monitoring import QUEUE_FILE_CHECK
+
+    client = connect(server, token_file, ca, state)
+    root = client.queues()
     if as_json:
         print_json(root)
     else:
         headers = ("QUEUE", "RUNNING APPS", "WAITING TASKS", "USING", "WAITING FOR", "GUARANTEED", "MAXIMUM")
         print_table(headers, _queue_rows(root))
+    for check in client.health().health_checks:
+        if check.name == QUEUE_FILE_CHECK and not check.succeeded:
+            note("The latest change to the queue file was refused, so these queues are from the one before.")
+            for line in check.diagnosis_message.splitlines():
+                note(line)
 
 
 def nodes(

@@ -35,7 +35,7 @@ def check(
         ),
     ] = False,
 ) -> None:
-    """Validate a queue file or an agent config. Exits with 0 if it loads, and with 1 if not.
+    """Validate a queue file, an agent config or prices. Exits with 0 if it loads, and with 1 if not.
 
     \b
     Examples:
@@ -45,6 +45,7 @@ def check(
     from fairfill.config.agent import is_agent_config, parse_agent_config
     from fairfill.config.loading import holds_queues, parse_config
     from fairfill.config.outline import outline
+    from fairfill.config.prices import holds_prices, parse_prices
     from fairfill.config.problems import Findings, Problem, Source, read_file
     from fairfill.config.yaml_tree import read_documents
     from fairfill.model.specs import AppSpec
@@ -61,7 +62,10 @@ def check(
         config = parse_agent_config(data, name)
         lines.append(f"{name}: a valid agent config (nodesConfig entries: {len(config.by_node)})")
         warnings += config.warnings
-    if holds_queues(documents) or not for_agent:
+    if holds_prices(documents) and not (for_agent or holds_queues(documents)):
+        prices = parse_prices(data, name)
+        lines.append(f"{name}: valid prices (instance types: {len(prices.instance_types)})")
+    elif holds_queues(documents) or not for_agent:
         loaded = parse_config(data, name)
         lines += outline(loaded.partition)
         warnings += loaded.warnings

@@ -37,22 +37,33 @@ def _existing(state: Path | None, database: str | None) -> "Ledger":
     return Ledger.open(state_folder(state), database, create=False)
 
 
+def _backup(file: Path) -> "Ledger":
+    from fairfill.ledger import upkeep
+    from fairfill.ledger.store import Ledger
+
+    return Ledger(upkeep.open_backup(file))
+
+
 def _finished(ledger: "Ledger") -> str:
     count = sum(ledger.counts().values())
     return f"{count:,} finished application{'' if count == 1 else 's'}"
 
 
 @app.command()
-def check(state: StateOption = None, database: DatabaseOption = None) -> None:
-    """Look for damage. --state may also name a backup.
+def check(
+    file: Annotated[Path | None, typer.Argument(help="A backup to check instead.")] = None,
+    state: StateOption = None,
+    database: DatabaseOption = None,
+) -> None:
+    """Look for damage in the ledger, or in a backup.
 
     \b
     Example:
-      fairfill ledger check --state jan.sqlite
+      fairfill ledger check /backups/fairfill-2027-01.sqlite
     """
     from fairfill.ledger import upkeep
 
-    with _existing(state, database) as ledger:
+    with _backup(file) if file else _existing(state, database) as ledger:
         upkeep.check(ledger.database)
         print(f"The ledger at {ledger.database.name} is sound, with {_finished(ledger)}.")
 
@@ -73,7 +84,7 @@ def backup(
 
     with _existing(state, database) as ledger:
         upkeep.back_up(ledger.database, file)
-    with _existing(file, None) as copy:
+    with _backup(file) as copy:
         print(f"Saved {_finished(copy)} to {file}.")
 
 
@@ -94,10 +105,9 @@ def restore(
     from fairfill.client.state import state_folder
     from fairfill.ledger import upkeep
     from fairfill.ledger.database import Database
-    from fairfill.ledger.store import Ledger
 
     folder = state_folder(state)
-    with Ledger(Database.in_file(file, create=False)) as source:
+    with _backup(file) as source:
         if database is not None:
             with closing(Database.at(folder, database)) as target:
                 upkeep.copy(source.database, target)

@@ -1,6 +1,9 @@
 """The `fairfill` command. Each command imports what it needs when it runs, so that start-up stays quick."""
 
+import io
 import sys
+from contextlib import suppress
+from typing import Annotated
 
 import typer
 
@@ -50,8 +53,36 @@ app.command()(webhook.webhook)
 app.command(hidden=True)(webhook.reset_agents)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"fairfill {version('fairfill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(prog_name="fairfill")
+        try:
+            app(prog_name="fairfill")
+        finally:
+            print(end="", flush=True)  # A full disk may show only now.
     except UserError as error:
         sys.exit(f"fairfill: {error}")
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # Or Python would try to write it again, and complain.
+        where = f"{error.filename}: " if error.filename else ""
+        cause = error.strerror or repr(error)
+        sys.exit(1 if isinstance(error, BrokenPipeError) else f"fairfill: {where}{cause}")

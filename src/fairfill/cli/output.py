@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, tzinfo
 
 from fairfill.model.text import printable
 
@@ -39,5 +39,10 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def local_time(moment: int | None) -> str:
-    return "" if moment is None else f"{datetime.fromtimestamp(moment // 10**9):%Y-%m-%d %H:%M:%S}"
+def local_time(moment: int | None, zone: tzinfo | None = None) -> str:
+    return "" if moment is None else f"{datetime.fromtimestamp(moment // 10**9, zone):%Y-%m-%d %H:%M:%S}"
+
+
+def completing(words: str) -> Callable[[], list[str]]:
+    """What the shell offers as an option's value."""
+    return lambda: words.split()

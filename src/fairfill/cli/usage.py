@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from fairfill.cli.application import find_application
 from fairfill.cli.connect import Ca, Json, Server, Token, connect
-from fairfill.cli.output import print_json
+from fairfill.cli.output import completing, print_json
 from fairfill.cli.submit import StateOption
 from fairfill.model.errors import UserError
 
@@ -26,10 +27,16 @@ def usage(
         typer.Option(
             metavar="WHAT",
             help="user (the default), group, queue, namespace, application, instance-type or label:KEY.",
+            autocompletion=completing("user group queue namespace application instance-type"),
         ),
     ] = None,
     step: Annotated[
-        Text, typer.Option(metavar="UNIT", help="Rows by hour, day, week, month or year.")
+        Text,
+        typer.Option(
+            metavar="UNIT",
+            help="Rows by hour, day, week, month or year.",
+            autocompletion=completing("hour day week month year"),
+        ),
     ] = None,
     since: Annotated[Text, typer.Option(metavar="DATE", help="The start, in place of a period.")] = None,
     until: Annotated[Text, typer.Option(metavar="DATE", help="The first moment left out.")] = None,
@@ -56,13 +63,15 @@ def usage(
       fairfill usage 2027-01 --by user,label:project --step day --time-zone Asia/Kolkata --csv
       fairfill usage 7d --waste
     """
-    from fairfill.cli.usage_tables import print_report
+    from fairfill.cli.usage_tables import print_doubts, print_report
     from fairfill.client.usage_csv import to_csv
     from fairfill.client.wire.usage import UsageReport
     from fairfill.model.moments import Step
 
     if as_csv and as_json:
         raise UserError("choose one of --csv and --json")
+    if waste and (by or step) and not as_json:
+        raise UserError("--waste lists applications, so it takes no --by or --step; narrow it with a filter")
     names = [name.strip() for text in by or () for name in text.split(",")]
     steps = {name.lower() for name in [*names, step or ""]} & set(Step)  # `--by day` can only mean a step.
     if len(steps) > 1 or (step and step.lower() not in steps):
@@ -82,16 +91,18 @@ def usage(
         group=group,
         queue=queue,
         namespace=namespace,
-        application=application,
+        application=application and find_application(client, application).application_id,
         waste=WASTEFUL_LISTED if waste else None,
         prices=None if prices is None else _prices_as_json(prices),
     )
     if as_json:
-        print_json(body)
-    elif as_csv:
-        print(to_csv(client.decode(body, UsageReport)), end="")
+        return print_json(body)
+    report = client.decode(body, UsageReport)
+    if as_csv:
+        print(to_csv(report), end="")
     else:
-        print_report(client.decode(body, UsageReport))
+        print_report(report, filtered=any((user, group, queue, namespace)))
+    return print_doubts(report)
 
 
 def _prices_as_json(path: Path) -> str:

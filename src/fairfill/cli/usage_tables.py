@@ -1,5 +1,6 @@
 """Usage reports as tables for people."""
 
+import re
 from collections.abc import Callable
 from decimal import Decimal
 
@@ -17,16 +18,24 @@ _SHOWN = {"year": 4, "month": 7, "week": 10, "day": 10}
 _Column = tuple[str, Callable[[Use], str]]
 
 
-def print_report(report: UsageReport) -> None:
-    note(f"From {report.start} to {report.end}")
+def print_report(report: UsageReport, filtered: bool) -> None:
+    note(re.sub(r"\.\d+", "", f"From {report.start} to {report.end}"))
     if report.waste:
         _print_waste(report.waste, report.currency)
     elif report.waste is not None:
         note("No measured task left anything idle then.")
     elif report.rows:
         _print_rows(report)
+    elif filtered:
+        note("Nothing that matches was used then. Names must be exact, and a queue needs its whole path.")
     else:
         note("Nothing was used then.")
+
+
+def print_doubts(report: UsageReport) -> None:
+    """What somebody should know before they send the bill."""
+    if report.unpriced:
+        note(f"Counted as free, for want of a price: {', '.join(report.unpriced)}.")
     if guessed := report.total.estimated_ends:
         note(f"The end of {guessed:,} of the tasks is estimated: they ended while the scheduler was down.")
 

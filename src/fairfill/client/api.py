@@ -76,9 +76,9 @@ class Client:
             found += self.decode(page.body, list[Application])
         return found
 
-    def app(self, app_id: str, run: str | None = None) -> ApplicationDetail:
+    def app(self, app_id: str, run: str | int | None = None) -> ApplicationDetail:
         """With all its tasks. `measured` covers the first 10,000 of them."""
-        pages = self.pages(f"{IN_PARTITION}/application/{quote(app_id, safe='')}", run=run)
+        pages = self.pages(f"{IN_PARTITION}/application/{_segment(app_id)}", run=run)
         whole = self.decode(next(pages).body, ApplicationDetail)
         for page in pages:
             whole.tasks += self.decode(page.body, ApplicationDetail).tasks
@@ -91,7 +91,7 @@ class Client:
         return self.get(f"{IN_PARTITION}/nodes", list[Node], brief=brief)
 
     def node(self, name: str) -> Node:
-        return self.get(f"{IN_PARTITION}/node/{quote(name, safe='')}", Node)
+        return self.get(f"{IN_PARTITION}/node/{_segment(name)}", Node)
 
     def health(self) -> Health:
         return self.get("/ws/v1/scheduler/healthcheck", Health)
@@ -111,8 +111,10 @@ class Client:
             doseq=True,
             errors="replace",
         )
+        path, _, written = path.partition("?")
+        query = "&".join(filter(None, (written, query)))
         while query is not None:
-            body, headers = self._fetch(f"{self._prefix}{path}?{query}")
+            body, headers = self._fetch(f"{self._prefix}/{path.lstrip('/')}?{query}")
             # Only the query is taken from the link, so that the token never follows one elsewhere.
             link = _NEXT.search(headers.get("Link", ""))
             query = link[1] if link else None
@@ -149,6 +151,10 @@ class Client:
             message = f"{self.url} answered {response.status} {response.reason}"
         advice = "; give one with --token-file or FAIRFILL_TOKEN" if response.status == 401 else ""
         raise ApiError(printable(message.partition(": send the header")[0]) + advice, response.status)
+
+
+def _segment(name: str) -> str:
+    return quote(name, safe="", errors="replace")
 
 
 def _trust(ca: Path | None, pinned: str | None) -> ssl.SSLContext:

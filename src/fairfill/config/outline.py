@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from fairfill.config.properties import inherited
+from fairfill.config.properties import as_in_force, inherited
 from fairfill.model.queues import (
     Acl,
     Limit,
@@ -52,7 +52,9 @@ def _settings(settings: QueueSettings, received: Mapping[str, str]) -> Iterator[
         yield f"applications: {settings.max_apps}"
     if settings.properties != received:
         yield from (
-            f"{key}: {value}" for key, value in settings.properties.items() if received.get(key) != value
+            f"{key}: {as_in_force(key, value)}"
+            for key, value in settings.properties.items()
+            if received.get(key) != value
         )
 
 

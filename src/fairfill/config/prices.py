@@ -11,25 +11,34 @@ from fairfill.model.prices import LENT_FROM, Factors, Prices, is_price
 from fairfill.model.resources import GPU, MEMORY, PODS, VCORE
 
 _RESOURCES = {
-    **{name: name for name in (VCORE, MEMORY, PODS, "ephemeral-storage")},
-    **dict.fromkeys(("cpu", "cpus", "cores"), VCORE),
-    **dict.fromkeys(("gpu", "gpus"), GPU),
+    **{name: name for name in (VCORE, MEMORY, GPU, PODS, "ephemeral-storage")},
+    **dict.fromkeys(("cpu", "cpus", "core", "cores", "vcpu"), VCORE),
+    **dict.fromkeys(("mem", "ram"), MEMORY),
+    **dict.fromkeys(("gpu", "gpus", f"{GPU}s"), GPU),
 }
+_KEYS = ("currency", "perHour", "instanceTypes", "factors")
 _NUMBER = re.compile(r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][-+]?[0-9]{1,2})?")
 
 
 def load_prices(path: Path) -> Prices:
+    return parse_prices(read_file(path), str(path))
+
+
+def holds_prices(documents: list[Node]) -> bool:
+    keys = {key.lower() for key in _KEYS}
+    return any(_bare(key) in keys for document in documents for key in document.entries)
+
+
+def parse_prices(data: bytes, source: str) -> Prices:
     findings = Findings()
-    documents = read_documents(read_file(path), Source(str(path)), findings)
+    documents = read_documents(data, Source(source), findings)
     if len(documents) != 1:
         cause = "holds more than one document" if documents else "is empty"
-        raise ConfigError(Problem(str(path), cause=cause, fix="write one, with prices under perHour"))
-    top = Place(findings, str(path), documents[0].line)
+        raise ConfigError(Problem(source, cause=cause, fix="write one, with prices under perHour"))
+    top = Place(findings, source, documents[0].line)
 
     prices = Prices()
-    for key, node, at in _known_entries(
-        documents[0], top, ("currency", "perHour", "instanceTypes", "factors")
-    ):
+    for key, node, at in _known_entries(documents[0], top, _KEYS):
         if key == "currency":
             if not isinstance(node.value, str | None) or len(node.text) > 16 or not node.text.isprintable():
                 at.error("must be a short name", "write one such as USD")
@@ -40,7 +49,7 @@ def load_prices(path: Path) -> Prices:
             prices.instance_types = {name: _rates(each, place) for name, each, place in _entries(node, at)}
         else:
             entries = _known_entries(node, at, Factors.__struct_fields__)
-            prices.factors = Factors(**{name: _number(each, place) for name, each, place in entries})
+            prices.factors = Factors(**{name: _share(each, place) for name, each, place in entries})
     if not (prices.per_hour or prices.instance_types or findings.errors):
         top.error("has no prices", "put them under perHour, as in `cpu: 0.04`")
     findings.raise_errors()
@@ -53,11 +62,17 @@ def _entries(node: Node, at: Place) -> Iterator[tuple[str, Node, Place]]:
     return ((key, entry, at.add(key, entry.line)) for key, entry in node.entries.items())
 
 
+def _bare(key: str) -> str:
+    return re.sub("[-_ ]", "", key.lower())
+
+
 def _known_entries(node: Node, at: Place, known: Iterable[str]) -> Iterator[tuple[str, Node, Place]]:
     unseen = {name.lower(): name for name in known}
     for written, entry, place in _entries(node, at):
-        if key := unseen.pop(re.sub("[-_ ]", "", written.lower()), None):
+        if key := unseen.pop(_bare(written), None):
             yield key, entry, place
+        elif written.lower() in _RESOURCES:
+            place.error("is a resource, so it does not belong here", "put its price under perHour")
         else:
             fix = place.suggest(written, unseen.values(), f"the keys here are {', '.join(known)}")
             place.error("is not a known key, or is set twice", fix)
@@ -77,6 +92,18 @@ def _rates(node: Node, at: Place) -> dict[str, Decimal]:
             place.error(f"is a second price for {name}", "remove one")
         rates[name] = _number(entry, place)
     return rates
+
+
+def _share(node: Node, at: Place) -> Decimal:
+    text = node.text.strip()
+    digits = text.removesuffix("%").rstrip()
+    if _NUMBER.fullmatch(digits):
+        share = Decimal(digits).scaleb(0 if digits == text else -2)
+        # A bare 30 that means 30% would multiply the bill by a hundred.
+        if share <= 1 and is_price(share):
+            return share
+    at.error(f"{quoted(text)} is not a share from 0 to 1", "write one such as 0.3 or 30%")
+    return Decimal(1)
 
 
 def _number(node: Node, at: Place) -> Decimal:

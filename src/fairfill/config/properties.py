@@ -13,6 +13,7 @@ from fairfill.model.queues import QueuePolicy
 
 SORT_POLICY = "application.sort.policy"
 _GO_DURATION = re.compile(r"\+?([0-9.]+(ns|us|µs|ms|s|m|h))+|0")
+_RETIRED = "stateaware"  # Old files still have it.
 _SWITCH = {"enabled": True, "disabled": False}
 
 
@@ -26,12 +27,14 @@ class Property(Struct, frozen=True):
 
 
 def _choice(field: str, values: Mapping[str, object], default: str, meaning: str, **more: Any) -> Property:
+    choices = tuple(value for value in values if value != _RETIRED)
+
     def read(text: str) -> object:
         if text.lower() not in values:
-            raise ValueError(f"{quoted(text)} is not a known value; write one of {', '.join(values)}")
+            raise ValueError(f"{quoted(text)} is not a known value; write one of {', '.join(choices)}")
         return values[text.lower()]
 
-    return Property(field, read, default, meaning, tuple(values), **more)
+    return Property(field, read, default, meaning, choices, **more)
 
 
 def _int32(text: str) -> int:
@@ -50,7 +53,7 @@ _NO_BACKOFF = "Has no effect: a task that fits nowhere sleeps until room that it
 PROPERTIES = {
     SORT_POLICY: _choice(
         "sort",
-        {"fifo": "fifo", "fair": "fair", "shortest": "shortest", "stateaware": "fifo"},
+        {"fifo": "fifo", "fair": "fair", "shortest": "shortest", _RETIRED: "fifo"},
         "fifo",
         "The order of applications in a leaf.",
         yunikorn_reads=lambda text: text == "fair" or text.lower() != "fair",
@@ -127,8 +130,20 @@ def _review(known: Property, text: str, at: Place, misspelt: bool) -> None:
         at.warn("has no effect, because tasks that fit nowhere cost nothing here", "remove it")
     elif misspelt or text != text.strip() or not known.yunikorn_reads(text):
         at.warn(f"{quoted(text)} takes effect, whereas YuniKorn ignores it as written")
-    elif text.lower() == "stateaware":
+    elif text.lower() == _RETIRED:
         at.warn("stateaware no longer exists, and means fifo", "write fifo")
+
+
+def as_in_force(key: str, text: str) -> str:
+    """A property's value, with a remark if it does not do what it says."""
+    known = PROPERTIES.get(key)
+    if known is None or not known.field:
+        return f"{text} (ignored)"
+    try:
+        meant = known.read(text)
+    except ValueError:
+        return f"{known.default} ({quoted(text)} is ignored)"
+    return f"{meant} (written as {text})" if text.lower() == _RETIRED else text
 
 
 def inherited(properties: Mapping[str, str]) -> Mapping[str, str]:

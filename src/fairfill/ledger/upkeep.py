@@ -13,6 +13,8 @@ from sqlalchemy import select
 from fairfill.ledger.database import FILE_NAME, DamagedError, Database, LedgerError, explained, locked, upsert
 from fairfill.ledger.schema import applications, head, metadata
 
+_NAME_ONE = "name a file that `fairfill ledger backup` wrote"
+
 
 def check(database: Database) -> None:
     """Read every page of a file. PostgreSQL looks after its own."""
@@ -31,6 +33,18 @@ def back_up(source: Database, path: Path) -> None:
         raise LedgerError(f"{path}: there is no folder {path.parent}")
     with _draft_of(source, path.parent) as draft:
         _put_in_place(draft, path)
+
+
+def open_backup(path: Path) -> Database:
+    with explained(path):
+        if not path.is_file():
+            raise LedgerError(
+                f"{path}: {'is a folder' if path.is_dir() else 'there is no such file'}; {_NAME_ONE}"
+            )
+        with path.open("rb") as file:
+            if not file.read(16).startswith(b"SQLite format 3"):
+                raise LedgerError(f"{path}: is not a backup, or is damaged or compressed; {_NAME_ONE}")
+    return Database.in_file(path, create=False)
 
 
 def restore_file(backup: Database, state: Path) -> Path | None:

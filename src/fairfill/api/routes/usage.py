@@ -14,9 +14,9 @@ from fairfill.api.routes.options import TheBackend, TheCaller
 from fairfill.api.usage import Question, answer
 from fairfill.client.usage_csv import to_csv
 from fairfill.client.wire.usage import UsageReport
+from fairfill.config.prices import parse_prices
 from fairfill.model.errors import UserError
 from fairfill.model.moments import Step
-from fairfill.model.prices import Prices
 from fairfill.model.queues import ROOT
 from fairfill.model.search import AppFilter
 from fairfill.model.usage import DIMENSIONS, LABEL
@@ -74,10 +74,10 @@ async def get_usage(
     )
     window = (period or None, since or None, until or None)
     question = Question(where, by or [], *window, step, zone or "UTC", application or None, waste)
-    price_list = _prices(prices) if prices else backend.prices
     now = backend.engine.now()
 
     def respond() -> Response[Any]:
+        price_list = parse_prices(prices.encode(errors="replace"), "prices") if prices else backend.prices
         report = answer(backend.ledger, question, price_list, now)
         if form == "json":
             return encoded(msgspec.json.encode(report) + b"\n")
@@ -91,10 +91,3 @@ async def get_usage(
     async with _PLACES_IN_LINE:
         await backend.engine.flush()
         return await asyncio.get_running_loop().run_in_executor(_REPORTERS, respond)
-
-
-def _prices(text: str) -> Prices:
-    try:
-        return msgspec.json.decode(text, type=Prices)
-    except msgspec.DecodeError as error:
-        raise UserError(f"prices: {error}") from None

@@ -6,6 +6,8 @@ from fairfill.client.wire import Wire
 from fairfill.model.resources import Resources
 from fairfill.model.views import Cause
 
+QUEUE_FILE_CHECK = "Queue file"
+
 
 class HealthCheck(Struct, rename="pascal"):
     name: str

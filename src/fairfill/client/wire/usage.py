@@ -52,4 +52,5 @@ class UsageReport(Wire):
     total: Use
     step: str | None = None
     currency: str = ""
+    unpriced: list[str] = []  # Resources that were used, and that the prices do not name.
     waste: list[WastefulApp] | None = None

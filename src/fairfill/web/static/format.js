@@ -30,7 +30,7 @@ export const compact = (value) => COMPACT.format(value);
 export const percent = (fraction) =>
   fraction > 0 && fraction < 0.005 ? "<1%" : `${WHOLE.format(fraction * 100)}%`;
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const sentence = (text) => text.replace(/^cpu\b|^./, (start) => start.toUpperCase());
 export const resourceName = (resource) => NAMES.get(resource) ?? resource;
 export const isCpu = (resource) => resource === "vcore" || resource === LENT.vcore;
 export const isBytes = (resource) => /(memory|storage)$|^hugepages-/.test(resource);

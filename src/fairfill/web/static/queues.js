@@ -3,7 +3,7 @@ import { legend } from "./charts.js";
 import { paged, textField } from "./controls.js";
 import { h } from "./dom.js";
 import { LENT, amount, amountOf, count, number, resourceName, mainResources } from "./format.js";
-import { badge, card, empty, heading, meter, table } from "./parts.js";
+import { badge, card, empty, heading, meter, notice, table } from "./parts.js";
 import { linkTo, linkWith } from "./route.js";
 
 const RESOURCES_SHOWN = 4;
@@ -16,7 +16,11 @@ export const QUEUE_LEGEND = legend([
 ]);
 
 export const queues = {
-  load: () => get(`${PARTITION}/queues`),
+  async load() {
+    const [root, health] = await Promise.all([get(`${PARTITION}/queues`), get("scheduler/healthcheck")]);
+    const refusal = health.HealthChecks.find((check) => check.Name === "Queue file" && !check.Succeeded);
+    return { root, refusal };
+  },
 
   heading: () =>
     heading(
@@ -25,7 +29,7 @@ export const queues = {
       textField("search", "Find a queue", "search"),
     ),
 
-  view(root, { query }) {
+  view({ root, refusal }, { query }) {
     const closed = new Set(query.closed?.split(","));
     const search = query.search?.toLowerCase();
     const rows = search
@@ -54,7 +58,7 @@ export const queues = {
         "Queue tree",
         empty("No queue has that name", "Search for a part of its path, such as research."),
       );
-    return card(
+    const tree = card(
       ["Queue tree", QUEUE_LEGEND],
       paged(rows, 200, (page) => table(columns, page, ({ queue }) => queue.queuename)),
       !root.children &&
@@ -65,6 +69,8 @@ export const queues = {
           ".",
         ),
     );
+    const title = "The latest queue file was refused, so these queues are from the one before";
+    return [refusal && notice("bad", title, refusal.DiagnosisMessage), tree];
   },
 };
 
