@@ -38,6 +38,8 @@ def changeable(installed):
     [
         ({"scheduler": {"replicas": 2}}, "must share PostgreSQL"),
         ({"webhook": {"routeNamespace": ["a"]}}, "routeNamespace"),
+        *(({"webhook": {"routeNamespaces": [bad]}}, "routeNamespaces") for bad in ("*", "team-(", "a, b")),
+        ({"image": {"tag": 1.10}}, "tag"),  # As a number it would name the image 1.1.
         ({"schedulerNames": "yunikorn"}, "schedulerNames"),
         ({"configNamespace": "yunikorn", "yunikornDefaults": {"a": "b"}}, "would never be read"),
     ],

@@ -1,6 +1,6 @@
 image:
   repository: fairfill # Where you pushed the image that the Dockerfile builds.
-  tag: "" # The chart's appVersion.
+  tag: "" # Default: the chart's appVersion. Quote one like "1.10", or pass it with --set-string.
   pullPolicy: IfNotPresent
   pullSecrets: []
 

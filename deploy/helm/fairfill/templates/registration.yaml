@@ -2,6 +2,12 @@
 The API server itself decides, by these conditions, whether a request concerns us. So while the webhook is
 down it refuses what is ours (Fail), and lets pass what only might be (Ignore).
 */ -}}
+{{- /* The API server takes a broken pattern, and would then refuse every pod in the cluster. */}}
+{{- range .Values.webhook.routeNamespaces }}
+  {{- if not (regexMatch (printf "%s|^$" .) "") }}
+    {{- fail (printf "webhook.routeNamespaces: %q is not a regular expression; .* matches every namespace" .) }}
+  {{- end }}
+{{- end }}
 {{- if not .Values.shadow }}
 {{- $inherits := has "yunikorn" .Values.schedulerNames }}
 {{- $exempt := printf "request.namespace in %s" (list .Release.Namespace "kube-system" | toJson) }}
