@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
-from operator import attrgetter
+from itertools import starmap
 from typing import Any, TypeVar
 
 from msgspec import Raw
@@ -15,14 +14,15 @@ from fairfill.client.wire import NO_PRIORITY, PARTITION
 from fairfill.client.wire.apps import Application, PlaceholderData, ResourceHistory, StateChange
 from fairfill.model.durations import MILLISECOND, SECOND
 from fairfill.model.records import AppRecord, AppState, Interval, Usage, UsageKind
+from fairfill.model.resources import Resources
 from fairfill.model.views import AppView
 
 Form = TypeVar("Form", bound=Application)
 
-_SHAPE = attrgetter("task.placeholder", "instance_type", "task.resources")
-_START = attrgetter("start")
 _NO_HISTORY = ResourceHistory()
-_KINDS = (UsageKind.USED, UsageKind.PREEMPTED, UsageKind.HELD)
+# Looking up an enum's member is slow, and a list does it for every application.
+_KINDS = _USED, _PREEMPTED, _HELD = UsageKind.USED, UsageKind.PREEMPTED, UsageKind.HELD
+_RUNNING, _REJECTED = AppState.RUNNING, AppState.REJECTED
 # `Application` ends with the fields that move with the clock.
 _CLOCK_FIELDS = b',"waitTime":'
 
@@ -56,8 +56,15 @@ class Encoding:
         self.view, self.diagnosis = view, diagnosis
         whole = encode(_without_clock(Application, view, diagnosis, brief))
         self._head = whole[: whole.rindex(_CLOCK_FIELDS)]
-        self._valid_from = max(map(_START, view.running), default=0)
-        self._tail, self._lines = _template(_usage_lines(view.record, view.running))
+        lines, self._valid_from = _usage_lines(view.record, view.running)
+        self._lines: list[tuple[int, int]] = []
+        layout = []
+        for kind in _KINDS:
+            if kind in lines:
+                for where, sums in lines[kind].items():
+                    layout.append((kind, where, *sums))
+                    self._lines += sums.values()
+        self._tail = _tail(*layout)
 
     def at(self, now: int) -> tuple[bytes, bytes]:
         """The JSON, in two pieces so that the long one is not copied."""
@@ -73,32 +80,46 @@ class Encoding:
 _Lines = dict[UsageKind, dict[str, dict[str, tuple[int, int]]]]
 
 
-def _usage_lines(record: AppRecord, running: Sequence[Interval]) -> _Lines:
-    lines: _Lines = {
-        kind: {where: {name: (done, 0) for name, done in sums.items()} for where, sums in by_type.items()}
-        for kind, by_type in record.closed_usage.items()
-    }
-    for (held, where, resources), alike in groupby(running, _SHAPE):
-        starts = list(map(_START, alike))
-        count, together = len(starts), sum(starts)
-        sums = lines.setdefault(UsageKind.HELD if held else UsageKind.USED, {}).setdefault(where, {})
+def _usage_lines(record: AppRecord, running: Sequence[Interval]) -> tuple[_Lines, int]:
+    """And the latest start, from when they hold."""
+    lines: _Lines = {}
+    for kind, by_type in record.closed_usage.items():
+        lines[kind] = {
+            where: {name: (done, 0) for name, done in sums.items()} for where, sums in by_type.items()
+        }
+    latest = 0
+    for held, where, resources, starts in _alike(running):
+        count, together, latest = len(starts), sum(starts), max(latest, *starts)
+        sums = lines.setdefault(_HELD if held else _USED, {}).setdefault(where, {})
         for name, amount in resources.items():
             offset, rate = sums.get(name, (0, 0))
             sums[name] = offset - amount * together, rate + amount * count
-    return lines
+    return lines, latest
 
 
-def _template(lines: _Lines) -> tuple[bytes, list[tuple[int, int]]]:
-    parts = [lines.get(kind, {}) for kind in _KINDS]
-    ordered = [line for part in parts for sums in part.values() for line in sums.values()]
-    return _tail(tuple([tuple([(where, *sums) for where, sums in part.items()]) for part in parts])), ordered
+def _alike(running: Sequence[Interval]) -> list[tuple[bool, str, Resources, list[int]]]:
+    """Neighbours of one kind, instance type and size, with their starts."""
+    groups = []
+    held, where, resources = None, None, None
+    for interval in running:
+        task = interval.task
+        same_size = task.resources is resources or task.resources == resources
+        if not (same_size and interval.instance_type == where and task.placeholder == held):
+            held, where, resources = task.placeholder, interval.instance_type, task.resources
+            starts: list[int] = []
+            groups.append((held, where, resources, starts))
+        starts.append(interval.start)
+    return groups
 
 
 @lru_cache(maxsize=1024)
-def _tail(layout: tuple[tuple[tuple[str, ...], ...], ...]) -> bytes:
+def _tail(*layout: tuple[str, ...]) -> bytes:
     """The clock's fields with `%d` for each number. JSON never holds a raw NUL, so it can mark them."""
     gap = Raw(b"\0")
-    parts: list[Any] = [{where: dict.fromkeys(names, gap) for where, *names in part} for part in layout]
+    parts: list[Any] = [
+        {where: dict.fromkeys(names, gap) for its_kind, where, *names in layout if its_kind == kind}
+        for kind in _KINDS
+    ]
     fields = encode({"waitTime": gap, "elapsedTime": gap, "resourceHistory": ResourceHistory(*parts)})
     return b"," + fields[1:].replace(b"%", b"%%").replace(b"\0", b"%d")
 
@@ -141,16 +162,16 @@ def _without_clock(form: type[Form], view: AppView, diagnosis: Diagnosis | None,
         max_used_resource=record.peak,
         pending_resource=view.pending,
         message=record.message,
-        state_log=[StateChange(*change) for change in record.state_log],
+        state_log=list(starmap(StateChange, record.state_log)),
         max_request_priority=NO_PRIORITY if view.priority is None else view.priority,
         wait_time=0,
         elapsed_time=0,
         resource_history=_NO_HISTORY,
     )
     for at, state in record.state_log:
-        if state is AppState.RUNNING:
+        if state is _RUNNING:
             shown.start_time = at // MILLISECOND
-        elif state is AppState.REJECTED:
+        elif state is _REJECTED:
             shown.rejected_message = record.message
     if spec.gang:
         shown.placeholder_data = [
@@ -163,7 +184,7 @@ def _without_clock(form: type[Form], view: AppView, diagnosis: Diagnosis | None,
     if view.reserved:
         shown.has_reserved, shown.reservations = True, list(view.reserved)
     if view.running and not brief:
-        shown.allocations = tasks.allocations(record, view.running, set(view.leaving))
+        shown.allocations = tasks.allocations(record, view.running, frozenset(view.leaving))
     if view.waiting and not brief:
         shown.requests = tasks.asks(spec.id, view.waiting, diagnosis)
     return shown

@@ -18,7 +18,8 @@ _YUNIKORN_WORDS = {Cause.QUEUE_MAX: "Not enough queue quota", Cause.USER_LIMIT: 
 
 def allocations(record: AppRecord, running: Iterable[Interval], leaving: Container[str]) -> list[Allocation]:
     app_id = record.spec.id
-    groups_with_room = [group for group, (replaced, _) in record.held_rooms.items() if replaced]
+    rooms = record.held_rooms
+    groups_with_room = [group for group, (replaced, _) in rooms.items() if replaced] if rooms else ()
     # The arguments are positional because a list builds tens of thousands of these.
     return [
         Allocation(

@@ -65,16 +65,14 @@ class Views:
 
     def _app(self, app: App) -> AppView:
         if app.view is None:
-            unpack, gang = self._books.lanes.unpack, app.gang
+            unpack, gang, promises = self._books.lanes.unpack, app.gang, self._promises
             running = [task.interval for task in app.tasks if task.interval is not None]
-            waiting = (
-                [task for task in app.tasks if task.interval is None] if len(running) < len(app.tasks) else []
-            )
-            reserved = [
-                task
-                for task in waiting
-                if task in self._promises.by_member or (task.hold and task.hold.claims)
-            ]
+            waiting, reserved = [], []
+            if len(running) < len(app.tasks):
+                waiting = [task for task in app.tasks if task.interval is None]
+                reserved = [
+                    task for task in waiting if task in promises.by_member or (task.hold and task.hold.claims)
+                ]
             if gang is not None:
                 running += (
                     task.interval for held in gang.placeholders.values() for task in held if task.interval
@@ -82,17 +80,16 @@ class Views:
                 waiting += (member for member in gang.members if member.spec.placeholder)
                 if gang.ticket is not None and gang.ticket.hold is not None and gang.ticket.hold.claims:
                     reserved += gang.members
+            # Most applications have nothing waiting, and a list views thousands of them.
             app.view = AppView(
                 record=self._accounting.current_record(app),
                 running=running,
-                waiting=[task.spec for task in waiting if not task.spec.placeholder],
+                waiting=[task.spec for task in waiting if not task.spec.placeholder] if waiting else (),
                 used=unpack(app.running),
                 pending=unpack(sum(task.shape.vector for task in waiting)) if waiting else {},
-                priority=max((task.spec.priority for task in waiting), default=None),
-                reserved=[task.spec.id for task in reserved],
-                leaving=[task.spec.id for task in app.tasks if task.leaving]
-                if self._promises.leaving
-                else [],
+                priority=max(task.spec.priority for task in waiting) if waiting else None,
+                reserved=[task.spec.id for task in reserved] if reserved else (),
+                leaving=[task.spec.id for task in app.tasks if task.leaving] if promises.leaving else (),
             )
         return app.view
 
