@@ -12,6 +12,8 @@ from tests.support.browser import chromium, new_page
 
 NODES = 5000
 VISITS = 3
+# Days that begin on another hour, or in the middle of one, take more adding up.
+ZONES = ["UTC", "America/New_York", "Asia/Kolkata"]
 MONTH = f"period=custom&from={MILLION_MONTH}-01&to={MILLION_MONTH}-31"
 PAGES = {
     "overview, with a day of history": "?span=24h",
@@ -38,15 +40,19 @@ window.times = Promise.all([usable, `${usable}:not(:has(.loading))`].map(painted
 """
 
 
-def visit(browser, url):
+def visit(browser, url, zone):
     """Seconds until it is usable, and until it is whole: the usage page draws its chart after its table."""
-    with new_page(browser) as page:
+    with new_page(browser, timezone_id=zone) as page:
         page.add_init_script(TIMER)
         page.goto(url, wait_until="commit")
         seconds = page.evaluate("window.times")
         assert not page.errors, page.errors
         assert page.locator("main tbody tr, main figure").count(), f"{url} shows no data"
         return seconds
+
+
+def median_visit(browser, url, zone="UTC"):
+    return map(statistics.median, zip(*(visit(browser, url, zone) for _ in range(VISITS)), strict=True))
 
 
 def main(state):
@@ -57,11 +63,14 @@ def main(state):
             url = server.stdout.readline().strip()
             print(f"With {NODES:,} busy nodes and a million finished applications; median of {VISITS}")
             for name, place in PAGES.items():
-                visits = [visit(browser, f"{url}/#/{place}") for _ in range(VISITS)]
-                usable, whole = map(statistics.median, zip(*visits, strict=True))
-                report(f"Page usable: {name}", f"{usable:.2f} s", "1 s", usable <= 1)
                 if place.startswith("usage"):
-                    report("  and its chart drawn", f"{whole:.2f} s")
+                    for zone in ZONES:
+                        usable, whole = median_visit(browser, f"{url}/#/{place}", zone)
+                        report(f"Page usable: {name}, in {zone}", f"{usable:.2f} s", "1 s", usable <= 1)
+                        report("  and its chart drawn", f"{whole:.2f} s", "1 s", whole <= 1)
+                else:
+                    usable, _ = median_visit(browser, f"{url}/#/{place}")
+                    report(f"Page usable: {name}", f"{usable:.2f} s", "1 s", usable <= 1)
         finally:
             server.terminate()
 

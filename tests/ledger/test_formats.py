@@ -68,3 +68,4 @@ def test_a_stored_ledger_is_migrated_and_keeps_its_figures(tmp_path, version):
             ("ann", "covered"): 4,
             ("bo", "requested"): 4,
         }
+        assert ledger.report(UsageQuery([NOON - DAY, NOON + DAY]), NOON + 5 * HOUR).total == report.total

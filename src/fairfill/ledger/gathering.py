@@ -83,7 +83,8 @@ class Gatherer:
 
         spans = interval_query(_interval.account).where(*chosen(_interval, query))
         waits = wait_query(_app.account).where(*chosen(_app, query))
-        self._add(spans.where(_interval.rolled == false()), waits.where(_app.rolled == false(), in_window))
+        recent = spans.where(_interval.rolled == false(), _interval.started < until)
+        self._add(recent, waits.where(_app.rolled == false(), in_window))
         self._add_buckets()
 
         first, end = bindparam("first", type_=BigInteger), bindparam("end", type_=BigInteger)
@@ -130,8 +131,9 @@ class Gatherer:
         for statement in self._bucket_queries():
             for found in self._parts(statement, None):
                 for hour, account, instance_type, text in found:
-                    slot = bisect_right(edges, hour * HOUR)
-                    sheet[keys[account], instance_type, slot].add(decode_tally(text))
+                    tally, slot = decode_tally(text), bisect_right(edges, hour * HOUR)
+                    if (so_far := sheet.setdefault((keys[account], instance_type, slot), tally)) is not tally:
+                        so_far.add(tally)
 
     def _bucket_queries(self) -> Iterator[_Query]:
         edges, by, where = self._edges, self._query.by, self._query.where

@@ -79,7 +79,7 @@ intervals = Table(
     Column("rolled", Boolean, nullable=False),
     Column("shape", Text, nullable=False),  # Kind of usage, instance type and resources.
     Index("intervals_task", "task"),
-    Index("intervals_started", "rolled", "started"),
+    Index("intervals_started", "rolled", "started", "account"),
     Index("intervals_ended", "rolled", "ended", "started", "account"),
     sqlite_with_rowid=False,
 )

@@ -242,7 +242,7 @@ CREATE INDEX applications_elapsed ON applications (state, elapsed, run, submitte
 CREATE INDEX applications_account_submitted ON applications (account, state, submitted, run, finished) WHERE finished IS NOT NULL;
 CREATE INDEX applications_account_finished ON applications (account, state, finished, run, submitted) WHERE finished IS NOT NULL;
 CREATE INDEX intervals_task ON intervals (task);
-CREATE INDEX intervals_started ON intervals (rolled, started);
+CREATE INDEX intervals_started ON intervals (rolled, started, account);
 CREATE INDEX intervals_ended ON intervals (rolled, ended, started, account);
 CREATE INDEX ix_details_ended ON details (ended);
 COMMIT;

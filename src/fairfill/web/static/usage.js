@@ -40,7 +40,6 @@ export const usage = {
     const report = await get("usage", { ...asked, step: null });
     const { groups } = ranked(report);
     if (!groups.length) return { report };
-    showEarly({ report });
     const isCrowded = groups.length > MOST_GROUPS_CHARTED;
     const filters = isCrowded
       ? groups
@@ -48,7 +47,9 @@ export const usage = {
           .filter(({ name }) => name)
           .map(({ name }) => ({ [asked.by]: name }))
       : [{}];
-    const parts = await Promise.all(filters.map((filter) => get("usage", { ...asked, ...filter })));
+    const coming = Promise.all(filters.map((filter) => get("usage", { ...asked, ...filter })));
+    showEarly({ report }); // After asking, so that the server adds up while the browser draws.
+    const parts = await coming;
     const rowsOf = ({ rows }, index) =>
       rows.filter(
         ({ subtotal, key }) => !subtotal && (!isCrowded || key[asked.by] === filters[index][asked.by]),

@@ -79,7 +79,7 @@ def upgrade() -> None:
         shape="text",
     )
     op.create_index("intervals_task", "intervals", ["task"])
-    op.create_index("intervals_started", "intervals", ["rolled", "started"])
+    op.create_index("intervals_started", "intervals", ["rolled", "started", "account"])
     op.create_index("intervals_ended", "intervals", ["rolled", "ended", "started", "account"])
     _table("details", run="key", number="key", ended="optional", detail="text")
     op.create_index("ix_details_ended", "details", ["ended"])
