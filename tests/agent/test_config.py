@@ -203,3 +203,25 @@ def test_volcanos_own_default_files_load_without_a_warning():
     assert policy(old) == policy()
     assert policy(new).controls == {"limits", "cpu-throttle", "oversubscription", "eviction"}
     assert parse(old).warnings == parse(new).warnings == []
+
+
+def test_helm_values_may_hold_the_config_as_text():
+    values = 'agent:\n  config: |\n    {"globalConfig":\n'
+    values += '      {"evictingConfig": {"evictingCPUHighWatermark": %d}}}\n'
+    assert policy(values % 95).watermarks["vcore"].high == 95
+    configmap = "kind: ConfigMap\ndata:\n  colocation-config: " + json.dumps('{"globalConfig": {}}')
+    assert policy({"agent": {"config": configmap}}) == policy()  # As from --set-file.
+    with pytest.raises(ConfigError, match=r"agent\.json:4: .*low watermark is higher"):
+        parse(values % 5)
+
+
+@pytest.mark.parametrize("document", [cpu_high(95), {"agent": {"config": cpu_high(95)}}])
+def test_blocks_without_global_config_are_told_where_they_belong(document):
+    with pytest.raises(ConfigError, match="evictingConfig: is in no block; put it under globalConfig"):
+        parse(document)
+
+
+def test_a_selector_of_bare_labels_is_said_to_match_every_node():
+    document = {"nodesConfig": [{"selector": {"pool": "web"}, **cpu_high(95)}]}
+    assert policy(document).watermarks["vcore"].high == 95
+    assert "matches every node" in parse(document).warnings[-1].cause

@@ -12,6 +12,7 @@ from fairfill.model.selectors import Selector
 
 CONFIGMAP_KEY = "colocation-config"
 _TOP_KEYS = ("globalConfig", "nodesConfig")
+_BLOCK_KEYS = frozenset(map(str.lower, BLOCKS))
 _NETWORK, _EVICTING, _THROTTLING = "networkQosConfig", "evictingConfig", "cpuThrottlingConfig"
 
 
@@ -33,6 +34,8 @@ def parse_agent_config(text: bytes, name: str, defaults: Fields = DEFAULTS) -> A
     findings = Findings()
     top = Place(findings, source.name, node.line)
     parts = dict(entries(node, _TOP_KEYS, top))
+    if not parts and (stray := [key for key in node.entries if key.lower() in _BLOCK_KEYS]):
+        top.add(stray[0], node.entries[stray[0]].line).error("is in no block", "put it under globalConfig")
     everywhere: Fields = {}
     if "globalConfig" in parts:
         everywhere = _read_entry(parts["globalConfig"], top / "globalConfig", selects=False)[1]
@@ -57,18 +60,25 @@ def _unwrap(text: bytes, source: Source) -> tuple[Node, Source]:
     if found and CONFIGMAP_KEY in found[0].entries:
         inner = found[0].entries[CONFIGMAP_KEY]
         return _unwrap(*embedded(inner, source, CONFIGMAP_KEY))
+    if found and _helm_text(found[0]):
+        return _unwrap(*embedded(found[0].get("agent").get("config"), source, "agent.config"))
     if found:
         return found[0], source
     raise ConfigError(Problem(source.name, cause="has no globalConfig or nodesConfig"))
 
 
 def _candidates(nodes: Sequence[Node]) -> Iterator[Node]:
-    wanted = {CONFIGMAP_KEY, *map(str.lower, _TOP_KEYS)}
+    wanted = {CONFIGMAP_KEY, *map(str.lower, _TOP_KEYS), *_BLOCK_KEYS}
     for node in nodes:
-        if not wanted.isdisjoint(map(str.lower, node.entries)):
+        if _helm_text(node) or not wanted.isdisjoint(map(str.lower, node.entries)):
             yield node
         else:
             yield from _candidates(node.items or list(node.entries.values()))
+
+
+def _helm_text(values: Node) -> str:
+    """The chart takes `agent.config` as a block, or as the text of a file."""
+    return values.get("agent").get("config").text
 
 
 def _read_entry(node: Node, at: Place, selects: bool) -> tuple[Selector | None, Fields]:

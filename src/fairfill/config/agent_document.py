@@ -91,6 +91,8 @@ def read_selector(node: Node, at: Place) -> Selector | None:
                 {key: _texts(value) for key, value in entries(item, ("key", "operator", "values"), place)}
                 for item, place in items(entry, at / name)
             ]
+    if not plain and any(entry.value is not None for entry in node.entries.values()):
+        at.warn("matches every node, as it does in Volcano", "put the labels under matchLabels")
     try:
         return msgspec.convert(plain, LabelSelector).compiled()
     except msgspec.ValidationError as error:

@@ -17,7 +17,7 @@ NOTHING_SET = b'{"globalConfig": {}}'
 class LiveAgentConfig:
     def __init__(self, state: Path, defaults: Fields = DEFAULTS) -> None:
         self.current: AgentConfig | None = None  # Until there has been a good one.
-        self.error = ""
+        self.error = self._name = ""
         self._kept = state / "last-good-config"
         self._defaults = defaults
         self._offered: bytes | None = None
@@ -26,13 +26,14 @@ class LiveAgentConfig:
     @property
     def status(self) -> ControlStatus:
         if not self.error:
-            return ControlStatus("config", ControlState.ENFORCED)
+            return ControlStatus("config", ControlState.ENFORCED, self._name)
         meanwhile = "the last good one is in force" if self.current else "the node is left alone"
         fix = f"mend it, and try it with `fairfill check`; until then {meanwhile}"
         return ControlStatus("config", ControlState.FAILED, self.error.replace("\n", "; ")[:2000], fix)
 
     def offer(self, text: bytes, name: str) -> bool:
         """Whether the text was new."""
+        self._name = name
         if text == self._offered:
             return False
         self._offered = text
@@ -41,6 +42,7 @@ class LiveAgentConfig:
         except ConfigError as error:
             self._refuse(error)
             return True
+        log.info("The agent's config in force is %s", name)
         for warning in self.current.warnings:
             log.warning("%s", warning)
         with suppress(OSError):
