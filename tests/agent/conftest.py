@@ -27,8 +27,8 @@ class KeptNode:
         self.pods, self.evictions = [], []
         self.restart()
 
-    def restart(self):
-        self.keeper = PodKeeper(self.state, QUICK, None, system_usage=False)
+    def restart(self, system_usage=False):
+        self.keeper = PodKeeper(self.state, QUICK, None, system_usage)
         for groups in self.pods:
             self.tell(groups.pod)
 

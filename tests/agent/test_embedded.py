@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from fairfill.agent import doctor
 from fairfill.agent.embedded import EmbeddedAgent
 from fairfill.linux.cgroups import Tree
 from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, MEMORY, VCORE
@@ -23,6 +24,7 @@ pytestmark = needs_root
 
 CAPACITY = {VCORE: 4000, MEMORY: 2**30}
 NOBODY = 65534
+DOCTOR = [Path(sys.executable).with_name("fairfill"), "doctor", "--json"]
 
 
 def run_in(scratch, group, body):
@@ -129,9 +131,25 @@ def test_an_ordinary_user_lends_measures_and_evicts_without_a_cgroup(scratch, tm
     run_in(scratch, scratch.make("/session"), server)
 
 
+def test_doctor_fails_when_the_pods_are_not_where_it_was_told(node):
+    done = subprocess.run([*DOCTOR, "--kube-cgroup-root=/elsewhere"], capture_output=True)
+    controls = {each["name"]: each for each in json.loads(done.stdout)["controls"]}
+    assert (done.returncode, controls["oversubscription"]["state"]) == (1, "failed")
+    assert "--kube-cgroup-root" in controls["limits"]["fix"]
+
+
+def test_doctor_promises_one_machine_only_what_its_server_does(scratch, tmp_path, monkeypatch):
+    monkeypatch.delenv("SYS_FS_PATH")
+    monkeypatch.setattr(doctor, "host_tree", lambda: scratch.tree)
+
+    def compare():
+        assert doctor.diagnose(None).controls == EmbeddedAgent(tmp_path, "here", CAPACITY).controls()
+
+    run_in(scratch, scratch.make("/session"), compare)
+
+
 def test_doctor_tells_what_a_node_can_enforce_and_how_to_mend_the_rest(node):
-    doctor = [Path(sys.executable).with_name("fairfill"), "doctor", "--json"]
-    found = json.loads(subprocess.run(doctor, capture_output=True, check=True).stdout)
+    found = json.loads(subprocess.run(DOCTOR, capture_output=True, check=True).stdout)
     assert "pods in /kubepods, cgroupfs driver" in found["cgroups"]
     controls = {each["name"]: each for each in found["controls"]}
     assert controls["cpu-qos"]["state"] == "enforced"

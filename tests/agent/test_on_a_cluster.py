@@ -173,3 +173,39 @@ def test_pressure_evicts_past_a_disruption_budget_and_switching_off_recalls_the_
     n1.process.send_signal(signal.SIGTERM)
     assert n1.process.wait() == 0
     assert (lent(n1), condition(n1.node(), "FairfillLending")["message"]) == ("0", "the agent has stopped")
+
+
+def test_other_resource_names_are_lent_enforced_and_never_left_behind(n1):
+    def on_offer():
+        return {name for name in n1.node()["status"]["allocatable"] if "/" in name}
+
+    def flags(domain):
+        return [f"--extend-resource-{kind}-name={domain}/{kind}" for kind in ("cpu", "memory")]
+
+    asked = {"a.example/cpu": "50", "a.example/memory": "64Mi"}
+    pod = n1.add(sized_pod("render", "BestEffort", offline=True, requests=asked, limits=asked))
+    label(n1, oversubscription="true")
+    n1.start(*flags("a.example"), "--config-map=typo")
+    eventually(lambda: on_offer() == set(asked) and n1.scratch.quota(pod.main) == 50)
+    eventually(lambda: n1.node()["status"]["allocatable"]["a.example/cpu"] == "162")
+    assert "there is no ConfigMap default/typo" in n1.controls()["config"]["detail"]
+
+    n1.process.kill(), n1.process.wait()
+    n1.start(*flags("b.example"))
+    eventually(lambda: on_offer() == {"b.example/cpu", "b.example/memory"})
+
+    n1.process.kill(), n1.process.wait()
+    assert "as it was before" in n1.reset().stderr
+    assert on_offer() == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("cpu", "is not like example.com"), (BATCH_MEMORY, "must differ")]
+)
+def test_a_resource_name_that_would_overwrite_another_is_refused(n1, name, cause):
+    n1.command.append(f"--extend-resource-cpu-name={name}")
+    assert cause in n1.reset().stderr
+
+
+def test_a_reset_with_the_wrong_state_folder_claims_nothing(n1):
+    assert "No cgroup was restored" in n1.reset().stderr

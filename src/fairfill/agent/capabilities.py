@@ -26,6 +26,7 @@ _NEEDS = {
     ],
 }
 CGROUP_CONTROLS = tuple(_NEEDS)
+PODS_ONLY = (Control.CPU_BURST, Control.MEMORY_RATIOS)  # Annotations ask for them.
 
 
 def capability(control: Control, kernel: Kernel, failures: Sequence[Failure] = ()) -> ControlStatus:

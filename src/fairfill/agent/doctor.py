@@ -7,7 +7,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from fairfill.agent import network
-from fairfill.agent.capabilities import CGROUP_CONTROLS, capability, within_rights, without_cgroups
+from fairfill.agent.capabilities import (
+    CGROUP_CONTROLS,
+    PODS_ONLY,
+    capability,
+    within_rights,
+    without_cgroups,
+    without_pods,
+)
 from fairfill.agent.pod_keeper import host_tree, is_writable
 from fairfill.colocation.policy import Control
 from fairfill.linux.job_groups import JobGroups
@@ -26,16 +33,19 @@ def diagnose(cgroup_root: str | None) -> Diagnosis:
     tree = host_tree()
     version = "cgroup v2" if tree.v2 else "cgroup v1"
     if kubepods := Kubepods.find(tree, cgroup_root):
-        kernel, writable = probe(tree, kubepods.top), is_writable(tree, kubepods)
+        kernel, lends = probe(tree, kubepods.top), is_writable(tree, kubepods)
         where = f"pods in {kubepods.top}, {'systemd' if kubepods.systemd else 'cgroupfs'} driver"
-        controls = [within_rights(capability(control, kernel), writable) for control in CGROUP_CONTROLS]
+        controls = [within_rights(capability(control, kernel), lends) for control in CGROUP_CONTROLS]
+        controls.append(network.probe())
+    elif cgroup_root is not None or "SYS_FS_PATH" in os.environ:  # Only a node's agent is given these.
+        where, lends = "no pods found", False
+        controls = [*without_pods(f"there is no kubepods cgroup in {tree.cpu}"), network.probe()]
     else:
-        where, controls = "no kubelet, so this is for `fairfill serve`", _for_one_machine()
+        where, lends, controls = "no kubelet, so this is for `fairfill serve`", True, _for_one_machine()
     # Pods are lent only what they can be held to; a local job can always be stopped.
-    lends = kubepods is None or is_writable(tree, kubepods)
     state, why = (ControlState.ENFORCED, "") if lends else (ControlState.FAILED, "it needs limits")
-    controls += [network.probe(), ControlStatus(Control.LENDING, state, why)]
-    controls += [ControlStatus(Control.EVICTION, ControlState.ENFORCED)]
+    controls.append(ControlStatus(Control.LENDING, state, why))
+    controls.append(ControlStatus(Control.EVICTION, ControlState.ENFORCED))
     return Diagnosis(f"Linux {os.uname().release}", f"{version}; {where}", controls)
 
 
@@ -46,4 +56,4 @@ def _for_one_machine() -> list[ControlStatus]:
         except OSError as error:
             return without_cgroups(error)
         groups.tidy()
-    return [capability(control, groups.kernel) for control in CGROUP_CONTROLS]
+    return [capability(control, groups.kernel) for control in CGROUP_CONTROLS if control not in PODS_ONLY]

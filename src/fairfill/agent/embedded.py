@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from fairfill.agent.capabilities import without_cgroups
+from fairfill.agent.capabilities import PODS_ONLY, without_cgroups
 from fairfill.agent.enforcer import Enforcer, Layout
 from fairfill.agent.keeper import TICK_SECONDS, Keeper, clock
 from fairfill.agent.tenants import Gauge, Tenant
@@ -162,9 +162,8 @@ class EmbeddedAgent:
     def controls(self) -> list[ControlStatus]:
         keeper = self._keeper
         controls = self._lacking or keeper.cgroup_controls()
-        unused = (Control.CPU_BURST, Control.MEMORY_RATIOS)
         return [
-            *(control for control in controls if control.name not in unused),
+            *(control for control in controls if control.name not in PODS_ONLY),
             *map(keeper.own_control, (Control.LENDING, Control.EVICTION)),
             *([self._config.status] if self._config_file else []),
         ]

@@ -52,6 +52,7 @@ async def reset_node(options: Options) -> None:
             raise UserError(
                 f"there is no kubepods cgroup in {tree.cpu}; check SYS_FS_PATH and --kube-cgroup-root"
             )
+        has_record = (options.state / JOURNAL).exists()
         settings.restore_all()
         troubles = [failure.message for failures in settings.failures.values() for failure in failures]
         try:
@@ -61,12 +62,15 @@ async def reset_node(options: Options) -> None:
         try:
             async with connect() as api:
                 if is_lender(await api.get(f"/api/v1/nodes/{options.node}", Node)):
-                    await Publisher(api, options.node, options.lent_names).withdraw()
+                    await Publisher(api, options).withdraw()
         except (ApiError, UserError) as error:
             troubles.append(f"the status of node {options.node}: {error}")
         if troubles:
             raise UserError("\n".join(["all is restored except the following; run it again:", *troubles]))
-    log.info("Node %s is as it was before the agent", options.node)
+    if has_record:
+        log.info("Node %s is as it was before the agent", options.node)
+    else:
+        log.info("No cgroup was restored, as %s records no change; is it the agent's --state?", options.state)
 
 
 @contextmanager

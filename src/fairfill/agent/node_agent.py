@@ -46,7 +46,7 @@ class NodeAgent:
         self._config = LiveAgentConfig(options.state)
         self._network = NetworkQos()
         self._cgroup_events = CgroupEvents()
-        self._publisher = Publisher(api, options.node, options.lent_names)
+        self._publisher = Publisher(api, options)
         self._evictor = Evictor(api, options.node)
         self._reporter: Reporter | None = None
         if options.scheduler:
@@ -62,7 +62,8 @@ class NodeAgent:
             self._config.open(options.config_file)
         else:
             namespace, _, name = options.config_map.rpartition("/")
-            path = f"/api/v1/namespaces/{namespace or api.namespace}/configmaps"
+            namespace = namespace or api.namespace
+            self._config_map_key, path = f"{namespace}/{name}", f"/api/v1/namespaces/{namespace}/configmaps"
             self._config_maps = Mirror(api, path, ConfigMap, self._reload, fields=f"metadata.name={name}")
             self._watches.append(self._config_maps)
         self._node: Node | None = None
@@ -136,7 +137,8 @@ class NodeAgent:
         if self._config_maps and self._started:
             found = next(iter(self._config_maps.objects.values()), None)
             text = found.data.get(CONFIGMAP_KEY, "").encode() if found else NOTHING_SET
-            name = f"{found.metadata.key if found else self._options.config_map}[{CONFIGMAP_KEY}]"
+            absent = f"the defaults, as there is no ConfigMap {self._config_map_key}"
+            name = f"{found.metadata.key}[{CONFIGMAP_KEY}]" if found else absent
             if self._config.offer(text, name):
                 self._announce_config()
         self._reconfigure()

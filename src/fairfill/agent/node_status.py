@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from fairfill.agent.options import Options
 from fairfill.colocation.lending import worth_telling
 from fairfill.kubeclient.api import Api
 from fairfill.kubeclient.objects import LENDING_CONDITION, Condition, Node, find_condition
 from fairfill.kubeclient.sizing import read_resources
+from fairfill.linux.files import replace
 from fairfill.model.colocation import NodeStatus
 from fairfill.model.resources import LENT
 
@@ -23,10 +26,13 @@ def is_lender(node: Node) -> bool:
 class Publisher:
     """Compares with the node as watched, so that what the kubelet or anyone else undoes is done again."""
 
-    def __init__(self, api: Api, node: str, lent_names: Mapping[str, str]) -> None:
+    def __init__(self, api: Api, options: Options) -> None:
         self._api = api
-        self._path = f"/api/v1/nodes/{node}/status"
-        self._names = {LENT[resource]: name for resource, name in lent_names.items()}
+        self._path = f"/api/v1/nodes/{options.node}/status"
+        self._names = {LENT[resource]: name for resource, name in options.lent_names.items()}
+        # What an earlier agent lent under other names would stay on offer, with nobody to guard it.
+        self._record = options.state / "lent-names"
+        self._recorded = set(self._record.read_text().split()) if self._record.exists() else set()
         self._written_at = -float(HEARTBEAT_SECONDS)
 
     async def publish(self, node: Node, status: NodeStatus, force: bool = False) -> None:
@@ -58,7 +64,16 @@ class Publisher:
         )
 
     async def _write(self, amounts: Mapping[str, str | None], condition: Mapping[str, object]) -> None:
+        self._remember({*self._recorded, *amounts})
+        amounts = {**dict.fromkeys(self._recorded), **amounts}
         status = {"capacity": amounts, "allocatable": amounts, "conditions": [condition]}
         # A retry would send amounts that have gone stale; the next tick sends fresh ones.
         await self._api.patch(self._path, {"status": status}, "strategic", tries=1, timeout=5)
         self._written_at = time.monotonic()
+        self._remember(set(self._names.values()))
+
+    def _remember(self, names: set[str]) -> None:
+        if names != self._recorded:
+            self._recorded = names
+            with suppress(OSError):  # A full disk must not keep a loan from being withdrawn.
+                replace(self._record, "\n".join(names).encode())

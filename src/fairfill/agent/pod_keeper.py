@@ -66,7 +66,8 @@ class PodKeeper(Keeper):
         if self.kubepods is None:
             raise ValueError(self._missing)
         total, available, free = machine.memory()
-        if self._system_usage:
-            return Reading(machine.busy_time(every_cpu=True), total - available, available, available - free)
         pods = self.tree.memory_use(self.kubepods.top)
+        if self._system_usage:
+            used, busy = total - available, machine.busy_time(every_cpu=True)
+            return Reading(busy, used, available, available - free, max(0, used - pods.total + pods.cache))
         return Reading(self.tree.cpu_time(self.kubepods.top), pods.working_set, available, pods.inactive_file)

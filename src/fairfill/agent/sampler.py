@@ -40,7 +40,8 @@ class Sampler:
         """None the first time, and after a failure, since a rate needs two readings."""
         before, self._read_at = self._read_at, 0
         reading = Reading(*self._meter())
-        for tenant in offline:
+        pinned = [tenant for tenant in online if tenant.pinned and not tenant.workload.leaving]
+        for tenant in (*offline, *pinned):
             tenant.read_cpu(self._gauge, now, with_the_node=True)
         self._cpu.read(now, reading.cpu_time)
         memory = self._split_memory(reading, capacity[MEMORY], high, offline)
@@ -53,10 +54,11 @@ class Sampler:
             elapsed=now - before,
             cpu=Use(capacity[VCORE], self._cpu.value - offline_cpu, offline_cpu),
             memory=memory,
-            available=min(reading.available, capacity[MEMORY] - reading.used + active),
+            available=min(reading.available, capacity[MEMORY] - reading.used + reading.outside + active),
             borrowers=[Borrower(t.workload, t.cpu.value, self._memory_of(t), t.cpu.total) for t in offline],
             stall=self._worst_stall(now, online, turn) if offline_cpu else 0,
             promised=self._promised(now, online),
+            pinned_idle=sum(map(_unused_cpu, pinned)),
             cached=reading.cached,
             offline_active=active,
         )
@@ -93,8 +95,11 @@ class Sampler:
         cpu = memory = 0
         for tenant in online:
             workload = tenant.workload
-            young = now - workload.started < self._youth
-            if (young or tenant.pinned) and not workload.leaving:
-                cpu += max(0, workload.size.requests.get(VCORE, 0) - tenant.cpu.value)
-                memory += max(0, workload.size.requests.get(MEMORY, 0) - self._memory_of(tenant)) * young
+            if now - workload.started < self._youth and not workload.leaving:
+                cpu += 0 if tenant.pinned else _unused_cpu(tenant)
+                memory += max(0, workload.size.requests.get(MEMORY, 0) - self._memory_of(tenant))
         return {VCORE: cpu, MEMORY: memory}
+
+
+def _unused_cpu(tenant: Tenant) -> int:
+    return max(0, tenant.workload.size.requests.get(VCORE, 0) - tenant.cpu.value)

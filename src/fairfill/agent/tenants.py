@@ -81,8 +81,8 @@ class Tenant:
                 )
 
     def read_cpu(self, gauge: Gauge, now: int, with_the_node: bool = False) -> None:
-        """Offline use is subtracted from the node's, so the two rates must cover the very same time."""
-        shortest = 1 if with_the_node else NEVER if self.workload.offline else SECOND // 2
+        """Offline and pinned use are set against the node's, so the rates must cover the very same time."""
+        shortest = 1 if with_the_node else NEVER if self.workload.offline or self.pinned else SECOND // 2
         try:
             self.cpu.read(now, max(self.cpu.total, gauge.cpu_time(self.group)), shortest)
             self._measured_at = now

@@ -69,6 +69,14 @@ def agent(
     for flag, text, form in (("--node", node, name), ("--config-map", config_map, f"({name}/)?{name}")):
         if not re.fullmatch(form, text):
             raise UserError(f"{flag}: {text[:80]!r} is not a Kubernetes name")
+    # Without a domain, such a name would overwrite the node's own `cpu` or `memory`.
+    for kind, text in (("cpu", extend_resource_cpu_name), ("memory", extend_resource_memory_name)):
+        if not re.fullmatch(rf"{name}/[A-Za-z0-9]([A-Za-z0-9_.-]{{0,61}}[A-Za-z0-9])?", text):
+            raise UserError(
+                f"--extend-resource-{kind}-name: {text[:80]!r} is not like example.com/batch-{kind}"
+            )
+    if extend_resource_cpu_name == extend_resource_memory_name:
+        raise UserError("--extend-resource-cpu-name and --extend-resource-memory-name must differ")
     options = Options(
         node=node,
         state=state,

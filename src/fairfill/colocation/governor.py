@@ -36,6 +36,7 @@ class Sample(Struct, frozen=True):
     borrowers: Sequence[Borrower] = ()
     stall: float = 0
     promised: Resources = {}
+    pinned_idle: int = 0  # Millicores that online work does not use, on cores that nobody else may.
     cached: int = 0  # File cache that does not count as used.
     offline_active: int = 0  # Offline work's file cache that does.
 
@@ -82,8 +83,8 @@ class Governor:
         fall = 0 if self._available is None else self._available - sample.available
         self._available = sample.available
         shortfall = memory_shortfall(memory.capacity, sample.available, fall)
-        for name, use in ((VCORE, cpu), (MEMORY, memory)):
-            self._predictors[name].observe(now, sample.elapsed, use.online)
+        for name, taken in ((VCORE, cpu.online + sample.pinned_idle), (MEMORY, memory.online)):
+            self._predictors[name].observe(now, sample.elapsed, taken)
             urgent = name == MEMORY and shortfall > 0
             self._alarms[name].observe(now, uses[name], policy.watermarks[name], urgent)
         self._lend(sample, uses, policy)

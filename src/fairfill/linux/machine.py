@@ -20,6 +20,7 @@ class Reading(NamedTuple):
     used: int  # Memory, as are the rest.
     available: int
     cached: int = 0  # Not counted as used.
+    outside: int = 0  # Counted as used, but not charged against the limit that the work shares.
 
 
 def busy_time(every_cpu: bool = False) -> int:
