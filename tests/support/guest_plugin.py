@@ -19,6 +19,9 @@ from tests.support.guest import CHANNEL, IN_GUEST, NEEDS, Guest, GuestError
 
 
 def pytest_configure(config):
+    # The guest compiles slowly, so it needs the bytecode of this run even where that is switched off.
+    sys.dont_write_bytecode = False
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     config.addinivalue_line("markers", "guest(fails_with=None): runs in the QEMU guest, on cgroup v2")
     config.addinivalue_line("markers", "both_kernels: runs on this machine, and again in the guest")
     config.pluginmanager.register(Inside() if IN_GUEST else Outside(config))
@@ -65,6 +68,9 @@ class Outside:
                 "--color=no",
                 "--basetemp=/run/pytest",
                 f"--rootdir={self.root}",
+                # Without the top conftest, whose import of Hypothesis takes the guest several seconds.
+                f"--confcutdir={self.root}/tests/guest",
+                *("-p", __name__),
             ]
             self.guest = self.cleanup.enter_context(Guest(folder, shlex.join(command + sorted(self.files))))
         try:
