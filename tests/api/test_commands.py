@@ -97,9 +97,10 @@ def test_queues_says_when_the_file_on_disk_is_not_in_force():
         assert "'lots'" in notes
 
 
-def test_a_time_copied_from_the_table_means_the_same_in_a_filter(busy):
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "IST-5:30"])
+def test_a_time_copied_from_the_table_means_the_same_in_a_filter(busy, zone):
     def listed(*words):
-        env = {**os.environ, "TZ": "Asia/Kolkata", "FAIRFILL_TOKEN": busy.tokens.token}
+        env = {**os.environ, "TZ": zone, "FAIRFILL_TOKEN": busy.tokens.token}
         command = [FAIRFILL, "apps", "--server", busy.url, "--search", "train", *words]
         return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
 

@@ -11,6 +11,7 @@ from fairfill.cli import ledger as commands
 from fairfill.ledger.database import LedgerError
 from fairfill.ledger.schema import VERSION_TABLE
 from fairfill.ledger.store import Ledger
+from fairfill.ledger.upkeep import back_up
 from fairfill.model.durations import DAY, HOUR
 from fairfill.model.errors import UserError
 from fairfill.model.records import Measurement
@@ -58,6 +59,13 @@ def test_a_backup_of_a_ledger_in_use_restores_to_the_same_figures(ledger, place,
         run("backup", backup, state=place[0], database=place[1])
     with pytest.raises(UserError, match="there is no folder"):
         run("backup", tmp_path / "missing" / "backup", state=place[0], database=place[1])
+
+
+def test_a_backup_can_go_to_a_folder_whose_name_is_not_utf_8(state, tmp_path):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    with Ledger.open(state) as ledger:
+        back_up(ledger.database, folder / "ledger.sqlite")
+    assert contents(folder) == contents(state)
 
 
 def test_a_restore_waits_for_the_server_to_stop_and_sets_the_old_ledger_aside(state, tmp_path):

@@ -1,6 +1,7 @@
 """`fairfill apps`: live and finished applications."""
 
-from datetime import tzinfo
+from contextlib import suppress
+from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -96,12 +97,17 @@ def apps(
 
 
 def _local_zone() -> str:
+    """Its name; or its offset, where TZ holds a rule or a name that the server does not take."""
     from tzlocal import get_localzone_name
 
-    try:
-        return get_localzone_name() or "UTC"
-    except LookupError:
-        raise UserError("this machine's time zone has no name; give one with --time-zone") from None
+    from fairfill.model.moments import parse_zone
+
+    now = datetime.now().astimezone()
+    with suppress(LookupError, ValueError, UserError):
+        name = get_localzone_name() or ""
+        if now.astimezone(parse_zone(name)).utcoffset() == now.utcoffset():
+            return name
+    return f"{now:%z}"
 
 
 def _in_terms_of_options(error: UserError) -> UserError:

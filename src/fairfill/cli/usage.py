@@ -72,6 +72,10 @@ def usage(
         raise UserError("choose one of --csv and --json")
     if waste and (by or step) and not as_json:
         raise UserError("--waste lists applications, so it takes no --by or --step; narrow it with a filter")
+    filters = {"user": user, "group": group, "queue": queue, "namespace": namespace}
+    for option, value in {**filters, "application": application}.items():
+        if value is not None and not value.strip():  # An unset variable must not bill one for all.
+            raise UserError(f"--{option} is empty; leave it out to count everything")
     names = [name.strip() for text in by or () for name in text.split(",")]
     steps = {name.lower() for name in [*names, step or ""]} & set(Step)  # `--by day` can only mean a step.
     if len(steps) > 1 or (step and step.lower() not in steps):
@@ -87,10 +91,7 @@ def usage(
         since=since,
         until=until,
         timeZone=time_zone,
-        user=user,
-        group=group,
-        queue=queue,
-        namespace=namespace,
+        **filters,
         application=application and find_application(client, application).application_id,
         waste=WASTEFUL_LISTED if waste else None,
         prices=None if prices is None else _prices_as_json(prices),
@@ -101,7 +102,7 @@ def usage(
     if as_csv:
         print(to_csv(report), end="")
     else:
-        print_report(report, filtered=any((user, group, queue, namespace)))
+        print_report(report, filtered=any(filters.values()))
     return print_doubts(report)
 
 

@@ -102,7 +102,7 @@ def _draft_of(source: Database, folder: Path) -> Iterator[Path]:
         draft.touch(0o600)
         if source.path:
             check(source)
-            source.outside_transaction("VACUUM INTO ?", str(draft.absolute()))
+            source.outside_transaction("VACUUM INTO CAST(? AS TEXT)", bytes(draft.absolute()))
         else:
             with closing(Database.in_file(draft, create=True)) as duplicate:
                 copy(source, duplicate)
