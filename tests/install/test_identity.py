@@ -89,7 +89,7 @@ def test_nobody_takes_another_name_or_adds_to_their_own_groups(ann, bob):
 def test_a_trusted_hub_makes_pods_for_others_if_the_annotation_is_readable(installed):
     hub = Person(installed.plane, "hub")
 
-    assert stamp(hub.tries(PODS, pod("hers", annotations=CLAIMING_ANN))) == {
+    assert stamp(hub.tries(PODS, pod("anns", annotations=CLAIMING_ANN))) == {
         "user": ANN,
         "groups": ["admins"],
     }
@@ -210,7 +210,7 @@ def test_yunikorns_settings_apply_at_once_and_bad_ones_are_refused(installed, bo
 
     def bob_is_trusted():
         try:
-            return bool(bob.tries(PODS, pod("hers", annotations=CLAIMING_ANN)))
+            return bool(bob.tries(PODS, pod("anns", annotations=CLAIMING_ANN)))
         except Refused:
             return False
 
