@@ -95,3 +95,20 @@ def test_a_second_server_on_the_same_state_is_refused(server):
     assert second.returncode == 1
     assert "another server is already running with this state" in second.stderr
     assert server.run("submit", "--wait", "true").returncode == 0
+
+
+def test_a_restored_backup_still_bills_a_job_that_was_running_then():
+    with running_server() as server:
+        job = server.submit(gated("long"))
+        pid_of(server, "long")
+        later = server.wait_for(server.submit("true"))
+        assert server.run("ledger", "backup", "backup.sqlite").returncode == 0
+        server.run("cancel", job)
+        server.stop()
+
+        assert server.run("ledger", "restore", "backup.sqlite").returncode == 0
+        server.start()
+
+        (task,) = server.wait_for(job)["tasks"]
+        assert task["start"] < later["submissionTime"] <= task["end"]
+        assert task["estimated"]

@@ -37,10 +37,11 @@ async def recover(runner: Runner, node: str) -> None:
 
     for task_id in views.task_ids():
         if views.app_of(task_id) not in runner.jobs:
-            engine.send(Ended(task_id, views.started_at(task_id) or engine.last_seen, Outcome.LOST))
+            engine.send(Ended(task_id, engine.last_seen, Outcome.LOST, estimated=True))
     for app in views.apps():
         if app.record.spec.id not in runner.jobs:
-            engine.send(Aborted(app.record.spec.id, "the server stopped before it had accepted the job"))
+            cause = "the server stopped before it had accepted the job, or the ledger is from a backup"
+            engine.send(Aborted(app.record.spec.id, cause))
     if runner.jobs:
         log.info("Unfinished jobs taken over: %d", len(runner.jobs))
     await asyncio.gather(*ended)
