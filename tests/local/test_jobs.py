@@ -14,7 +14,9 @@ from tests.support.server import FAIRFILL, eventually, is_alive, running_server
 def test_a_job_runs_in_the_submitters_folder_and_environment(server):
     folder = server.folder / os.fsdecode(b"caf\xe9 dir")
     folder.mkdir()
-    script = 'pwd; echo "$WORD"; umask; ulimit -n; grep SigIgn /proc/$$/status; cat; echo oops >/dev/stderr'
+    # Only signals 1 to 31: the next two are the C library's own, and `make` leaves them ignored.
+    ignored = "echo $((0x$(grep SigIgn /proc/$$/status | cut -f2) & 0x7fffffff))"
+    script = f'pwd; echo "$WORD"; umask; ulimit -n; {ignored}; cat; echo oops >/dev/stderr'
     shell = ["sh", "-c", 'umask 027; ulimit -n 300; exec "$@"', "sh"]
 
     done = server.run(
@@ -23,7 +25,7 @@ def test_a_job_runs_in_the_submitters_folder_and_environment(server):
 
     job = done.stdout.strip()
     assert (done.returncode, done.stdout, done.stderr) == (0, f"{job}\n", "")
-    expected = os.fsencode(folder) + b"\na\n\xff\n0027\n300\nSigIgn:\t0000000000000000\noops\n"
+    expected = os.fsencode(folder) + b"\na\n\xff\n0027\n300\n0\noops\n"
     assert server.run("logs", job, text=False).stdout == expected
     assert server.app(job)["applicationState"] == "Completed"
 
