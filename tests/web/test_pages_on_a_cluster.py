@@ -172,8 +172,12 @@ def test_days_and_times_are_the_browsers_own(site, browser):
         expect(page).to_have_url(re.compile("from=2027-01-10"))
         expect(figure(page, "CPU")).to_contain_text("20core-hours")
         chart = page.get_by_role("application")
+        expect(chart.locator("..")).to_contain_text("Jan 11")
+        expect(page.locator("main")).not_to_contain_text("Dec ")
         chart.press("End")
         expect(tooltip(page)).to_contain_text("Jan 16alice7 core-hours")
+        page.evaluate("location.hash = location.hash.replace('01-10', '01-12')")  # It shrinks under the pick.
+        expect(page.locator("main")).not_to_contain_text("Jan 11")
         chart.press("ArrowLeft")
         expect(tooltip(page)).to_contain_text("Jan 15alice13 core-hours")
 

@@ -42,8 +42,9 @@ export function explorable({ label, length, itemAt, boxOf, describe, open, colum
       if (event.key === "Escape") hideTooltip(element);
       if (!(event.key in moves)) return;
       event.preventDefault();
-      const from =
-        picked.get(element) ?? (moves[event.key] < 0 ? length : -Math.min(moves[event.key], columns));
+      const outside = moves[event.key] < 0 ? length : -Math.min(moves[event.key], columns);
+      // An update may have left fewer items than when one was picked.
+      const from = picked.has(element) ? Math.min(picked.get(element), length - 1) : outside;
       pick(element, Math.max(0, Math.min(length - 1, from + moves[event.key])));
     },
   };
