@@ -76,7 +76,7 @@ def test_a_queue_file_is_judged_whatever_it_is_labelled(site, body, allowed, wor
 def test_an_agents_word_shows_on_its_node_and_in_the_overview_until_it_goes_quiet(site):
     controls = [
         ControlStatus("cpu-qos", ControlState.ENFORCED),
-        ControlStatus("network-qos", ControlState.UNSUPPORTED, "no htb"),
+        ControlStatus("network-qos", ControlState.UNSUPPORTED, "no htb", "load sch_htb"),
     ]
     amounts = {"vcore": 8000}, {"vcore": 1500}, {"vcore": 500}, {BATCH_CPU: 4000}
     site.report(AgentReport(NodeStatus("node-1", site.now, *amounts, {}, controls)))
@@ -87,7 +87,7 @@ def test_an_agents_word_shows_on_its_node_and_in_the_overview_until_it_goes_quie
     assert cores == {"capacity": 8000, "requested": 6000, "used": 2000, "lendable": 4000}
     assert [(each["cause"], each["tasks"]) for each in overview["waiting"]] == [("no node", 1)]
     assert [each["DiagnosisMessage"] for each in overview["problems"]] == [
-        "node-1: network-qos unsupported: no htb"
+        "node-1: network-qos unsupported: no htb. Load sch_htb"
     ]
     assert site.failing_checks() == {}
     assert site.get(f"{P}/node/node-1")["agent"]["status"]["online"] == {"vcore": 1500}

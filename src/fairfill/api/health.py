@@ -88,6 +88,7 @@ def unsupported_controls(agents: Sequence[Agent]) -> HealthCheck:
 def _controls(agents: Sequence[Agent], state: ControlState) -> list[str]:
     return [
         f"{agent.status.node}: {control.name} {state}: {control.detail}"
+        + (f". {control.fix[0].upper()}{control.fix[1:]}" if control.fix else "")
         for agent in agents
         for control in agent.status.controls
         if control.state is state

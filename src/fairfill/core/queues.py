@@ -181,6 +181,7 @@ class QueueTree:
             and queue.path in self.by_path
         ):
             del self.by_path[queue.path]
+            queue.lineage = ()  # It refers to itself, so it would linger until a full collection.
             unrank(parent.ready_children, queue)
             del parent.children[queue.path.rpartition(".")[2]]
             queue = parent
