@@ -50,7 +50,7 @@ def test_the_overview_shows_what_runs_why_the_rest_waits_and_a_rejected_queue_fi
     expect(tooltip(page)).to_contain_text("Requested2 cores")
 
     server.queue_file.write_text(QUEUES.replace("vcore: 2", "vcore: lots"))
-    expect(page.locator(".notice.bad")).to_contain_text("lots")
+    expect(page.locator(".notice.bad", has_text="Queue file")).to_contain_text("lots")
     page.get_by_role("navigation").get_by_role("link", name="Queues").click()
     expect(page.locator(".notice")).to_contain_text("these queues are from the one before")
     server.queue_file.write_text(QUEUES)

@@ -13,7 +13,7 @@ from fairfill.kube.recovery import Billed
 from fairfill.kube.view import ClusterView
 from fairfill.kubeclient.api import Api
 from fairfill.model.decisions import Decision, Evict, Refuse
-from fairfill.model.events import Event, EvictionFailed, Started
+from fairfill.model.events import Event, EvictionFailed
 from fairfill.model.queues import ROOT
 from fairfill.model.records import FINAL_STATES, Journal
 from fairfill.model.specs import AppSpec
@@ -60,7 +60,7 @@ class ShadowDriver(Follower):
         self.books.withheld = dict.fromkeys(scheduler_names, WHY)
         self.books.counts_placeholders = False  # Our books hold a gang's room too, ready for a take-over.
         self._url, self._comparison = yunikorn_url, comparison
-        self._compared: set[str] = set()  # Live applications.
+        self._compared: set[int] = set()  # The runs of live applications.
         self._due: asyncio.Queue[AppSpec] = asyncio.Queue()
         self._unreachable = False
         engine.observers.append(self._note_starts)
@@ -81,14 +81,14 @@ class ShadowDriver(Follower):
             elif isinstance(decision, Evict):
                 self._engine.send(EvictionFailed(decision.task.id, WHY))
 
-    def _note_starts(self, events: Sequence[Event], _: Sequence[Decision], journal: Journal) -> None:
+    def _note_starts(self, _: Sequence[Event], __: Sequence[Decision], journal: Journal) -> None:
         """Once a pod of it has a node, the other scheduler has surely taken the application."""
-        for event in events:
-            entry = self.books.entries.get(event.task_id) if isinstance(event, Started) else None
-            if entry and entry.app.spec.id not in self._compared:
-                self._compared.add(entry.app.spec.id)
-                self._due.put_nowait(entry.app.spec)
-        self._compared.difference_update(app.spec.id for app in journal.apps if app.state in FINAL_STATES)
+        for app in journal.apps:
+            if app.first_start is not None and app.run not in self._compared:
+                self._compared.add(app.run)
+                self._due.put_nowait(app.spec)
+            if app.state in FINAL_STATES:
+                self._compared.discard(app.run)
 
     async def _their_queue(self, session: aiohttp.ClientSession, app_id: str) -> str | None:
         if self._url is None:
