@@ -107,7 +107,8 @@ def test_the_scheduler_may_do_all_its_kinds_of_writing(installed, api):
         plane.create(claims, claim(name, size, storageClassName="cloud"))
     eventually(lambda: SELECTED_NODE in plane.get(f"{claims}/new")["metadata"].get("annotations", ()))
     assert "database" not in work.bound()
-    assert plane.get("/api/v1/persistentvolumes/old")["spec"]["claimRef"]["name"] == "old"
+    reserved = eventually(lambda: plane.get("/api/v1/persistentvolumes/old")["spec"].get("claimRef"))
+    assert reserved["name"] == "old"
     plane.create("/api/v1/persistentvolumes", volume("new", 50, storageClassName="cloud"))
     for name in ("old", "new"):
         bound = claim(name, volumeName=name)
