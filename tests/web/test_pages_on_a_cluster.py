@@ -59,6 +59,15 @@ def test_each_empty_page_says_what_to_do_next(site, page):
         expect(page.locator("main")).to_contain_text(text)
 
 
+def test_one_pages_data_is_never_drawn_as_another_page(site, page):
+    page.goto(f"{site.url}/#/apps")
+    expect(page.locator("main")).to_contain_text("schedulerName: fairfill")
+
+    # The theme button redraws before the browser has announced the new address.
+    page.evaluate("location.hash = '#/queues'; document.querySelector('.session button').click()")
+    expect(page.locator("main")).to_contain_text("root")
+
+
 def test_a_wrong_address_is_explained(site, page):
     page.goto(f"{site.url}/#/apps/100%")
     expect(page.locator(".notice")).to_contain_text("Application not found. Check the name")

@@ -31,14 +31,24 @@ const ADVICE = {
   404: "Check the name, or find it in the list.",
 };
 
-const state = { place: null, data: null, error: null, loadedAt: 0, identity: null, turn: 0, timer: 0 };
+const state = {
+  // The address changes a moment before we are told, so pages go by the route that `navigate` last saw.
+  route: currentRoute(),
+  place: null,
+  data: null,
+  error: null,
+  loadedAt: 0,
+  identity: null,
+  turn: 0,
+  timer: 0,
+};
 
 function pageFor({ section, name }) {
   return SECTIONS.get(section)?.[name ? "detail" : "list"];
 }
 
 async function refresh() {
-  const [route, turn, began] = [currentRoute(), ++state.turn, performance.now()];
+  const [route, turn, began] = [state.route, ++state.turn, performance.now()];
   const page = pageFor(route);
   clearTimeout(state.timer);
   const showEarly = (data) => {
@@ -70,7 +80,8 @@ async function refresh() {
 }
 
 function navigate() {
-  const { section, name } = currentRoute();
+  state.route = currentRoute();
+  const { section, name } = state.route;
   if (state.place !== `${section}/${name}`) {
     if (state.place !== null) document.querySelector("main").focus({ preventScroll: true });
     Object.assign(state, { place: `${section}/${name}`, data: null, error: null });
@@ -83,7 +94,7 @@ function navigate() {
 }
 
 function draw() {
-  const route = currentRoute();
+  const { route } = state;
   const theme = localStorage.getItem("fairfill-theme") ?? "auto";
   document.documentElement.dataset.theme = theme;
   const link = ([section, { title }]) =>
