@@ -121,13 +121,18 @@ class ControlPlane:
                     raise
         if response.status >= 300:
             raise Refused(response.status, text)
-        return json.loads(text) if text.startswith("{") else text
+        return json.loads(text) if text.startswith("{") and "watch" not in params else text
 
     def get(self, path, **params):
         return self.request("GET", path, **params)
 
     def list(self, path, **params):
         return self.get(path, **params)["items"]
+
+    def watch(self, path, version):
+        """The events since `version`, and those of the next second."""
+        found = self.get(path, watch="true", resourceVersion=version, timeoutSeconds=1)
+        return [json.loads(line) for line in found.split("\n")[:-1]]
 
     def create(self, path, body, **params):
         return self.request("POST", path, body, **params)
