@@ -41,7 +41,7 @@ def rate(workload: Workload) -> float:
     def once() -> float:
         scheduler = workload.load()
         seconds, decisions = timed(lambda: scheduler.schedule(NOW))
-        assert len(decisions) > 0.6 * len(scheduler.views.task_ids()) and not scheduler.audit()
+        assert len(decisions) > 0.6 * len(scheduler.views.task_ids()) and not any(scheduler.audit())
         return len(decisions) / seconds
 
     return median(once() for _ in range(REPEATS))

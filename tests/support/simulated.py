@@ -155,7 +155,7 @@ class Cluster:
             self.core.apply(events, self.now)
             decisions = self.core.schedule(self.now)
             self.keep(self.core.take_journal(self.now))
-            assert not (faults := self.core.audit()), faults
+            assert not (faults := [fault for step in self.core.audit() for fault in step]), faults
             self.decided(decisions)
             events = [event for decision in decisions if (event := self.carry_out(decision))]
             events += [ending for ending in self.endings.values() if ending.at <= self.now]

@@ -1,5 +1,6 @@
 """Waiting tasks in scheduling order. What cannot run is parked until something that it needs is freed."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -11,8 +12,10 @@ from fairfill.core.oddments import Oddments
 from fairfill.core.queues import Queue, tally
 from fairfill.core.ranking import Entry, rank, unrank
 from fairfill.core.spaces import Quota
+from fairfill.core.timers import Ration
 from fairfill.core.vectors import Shape
 from fairfill.core.work import App, Task
+from fairfill.model.durations import NEVER
 
 # With more shapes than this in a queue, parking its lines one by one is cheaper than testing them all.
 _SHAPES_WORTH_TESTING = 64
@@ -32,7 +35,8 @@ class Backlog:
         self.moved_apps: dict[App, None] = {}
         self.stirred = False  # Something changed that a restless demand may care about.
         self.restless: dict[Demand, None] = {}  # Asleep for some reason other than lack of room.
-        self._root = books.tree.root
+        self.gang_ration = Ration()  # For trials that fail.
+        self._books = books
         self._oddments = Oddments(books.lanes, books.nodes)
         self._app_order = app_order
         self._demands: dict[object, Demand] = {}
@@ -40,6 +44,11 @@ class Backlog:
         self._lines: dict[Hashable, Line] = {}
         self._serials = count()
         self._just_woken: list[Demand] = []
+        self._drowsy: dict[Demand, None] = {}  # Gangs that may fit by now, and wake when the ration allows.
+
+    @property
+    def gangs_due_at(self) -> int:
+        return self.gang_ration.available_at if self._drowsy else NEVER
 
     def add(self, task: Task, now: int) -> None:
         app, spec = task.app, task.spec
@@ -93,12 +102,15 @@ class Backlog:
         """The first line in scheduling order that is not known to be blocked."""
         if self.freed_nodes or self.eased_quotas or self.stirred:
             self._wake()
-        while len(self._asleep) < len(self._demands):
+        if self._drowsy and self.gang_ration.available_at <= self._books.now:
+            for demand in list(self._drowsy):
+                self._wake_demand(demand)
+        while len(self._asleep) + len(self._drowsy) < len(self._demands):
             if self._oddments.due:
                 for woken in self._oddments.woken():
                     self._unpark(woken)
             self.settle()
-            queue = self._root
+            queue = self._books.tree.root
             while not queue.ready_lines:
                 if not queue.ready_children:
                     return None
@@ -129,12 +141,7 @@ class Backlog:
         if (
             len(self._asleep) + len(self._oddments.lines) >= _MANY_DEMANDS
             and demand.lines == 1
-            and not (
-                restless
-                or demand.pinned
-                or line.queue.policy.half_life
-                or line.front.members[0] is not line.front
-            )
+            and not (restless or demand.pinned or demand.is_gang or line.queue.policy.half_life)
         ):
             self._park(line, self._oddments.lines)
             self._oddments.add(line)
@@ -186,9 +193,16 @@ class Backlog:
             woken += [
                 demand for demand in self._asleep for fit in demand.fits if any(map(fit.accepts, nodes))
             ]
+        self._just_woken = []
         for demand in woken:
-            self._wake_demand(demand)
-        self._just_woken = woken if len(self.freed_nodes) <= _FEW_NODES else []
+            if demand.is_gang:
+                self._asleep.pop(demand, None)
+                self.restless.pop(demand, None)
+                self._drowsy[demand] = None
+            else:
+                self._wake_demand(demand)
+                if len(nodes) <= _FEW_NODES:
+                    self._just_woken.append(demand)
         self.eased_quotas.clear()
         self.freed_nodes.clear()
         self.stirred = False
@@ -196,6 +210,7 @@ class Backlog:
     def _wake_demand(self, demand: Demand) -> None:
         demand.asleep = False
         self._asleep.pop(demand, None)
+        self._drowsy.pop(demand, None)
         self.restless.pop(demand, None)
         self._unpark_all(demand.parked)
 
@@ -219,15 +234,16 @@ class Backlog:
 
     def _demand_of(self, task: Task, now: int) -> Demand:
         spec, members = task.spec, task.members
-        rules = (spec.required_node, spec.neighbour_rules, task.judge)
-        likeness = (task.fit, spec.priority, spec.may_preempt, spec.time_limit, rules)
-        key: object = likeness if members[0] is task else task
+        is_gang = members[0] is not task
+        rules: object = (spec.required_node, spec.neighbour_rules)
+        if is_gang:
+            rules = frozenset(Counter((member.fit, member.spec.required_node) for member in members).items())
+        key = (task.fit, spec.priority, spec.may_preempt, spec.time_limit, rules, task.judge)
         demand = self._demands.get(key)
         if demand is None:
             fits = tuple({member.fit: None for member in members})
-            demand = self._demands[key] = Demand(
-                key, fits, now, pinned=any(member.spec.required_node for member in members)
-            )
+            pinned = any(member.spec.required_node for member in members)
+            demand = self._demands[key] = Demand(key, fits, now, is_gang, pinned)
         return demand
 
     def _line_of(self, task: Task, demand: Demand) -> Line:

@@ -1,5 +1,6 @@
 """The scheduling loop: take the first line in order, and place its first task or park it."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from fairfill.core.allocator import Allocator
@@ -9,7 +10,12 @@ from fairfill.core.gangs import Gangs
 from fairfill.core.holds import Holds
 from fairfill.core.lines import Line
 from fairfill.core.preemption import Preemption
+from fairfill.core.stock import Stock
 from fairfill.core.work import Task
+
+# What waking and parking a gang's line costs, and booking a member and taking it back, in a ration's steps.
+_STEPS_PER_LINE = 15
+_STEPS_PER_MEMBER = 4
 
 
 class Dispatcher:
@@ -29,6 +35,8 @@ class Dispatcher:
         self._holds = holds
         self._preemption = preemption
         self._neighbours_changed = False
+        self._stock: Stock | None = None  # Never less than the room that there is now.
+        self._wasted = 0  # Steps of failed trials since stock was taken.
 
     def run(self, limit: float) -> bool:
         """Give whether it ran out of things to place, rather than out of steps."""
@@ -36,6 +44,8 @@ class Dispatcher:
         preemption, now, refusals = self._preemption, self._books.now, 0
         holds.tidy()
         while len(decisions) + refusals < limit:
+            if backlog.freed_nodes:
+                self._stock, self._wasted = None, 0
             line = backlog.next_line()
             if line is None:
                 # What was placed may be the very neighbour that another task needs.
@@ -56,8 +66,7 @@ class Dispatcher:
     def _try(self, line: Line) -> bool:
         books, backlog, holds = self._books, self._backlog, self._holds
         task, shape = line.front, line.shape
-        app = task.app
-        is_gang = app.gang is not None and app.gang.ticket is task
+        is_gang = line.demand.is_gang
         for quota in line.quotas:
             if line.needs_slot and not quota.has_slot:
                 backlog.wait_for(line, quota, None)
@@ -101,14 +110,45 @@ class Dispatcher:
     def _place_gang(self, ticket: Task, line: Line, ahead: Collection[Line]) -> bool:
         app, members = ticket.app, ticket.members
         assert app.gang is not None
+        if self._is_out_of_stock(members):
+            self._refuse_gang(line, _STEPS_PER_LINE, restless=False)
+            return False
         if not self._books.book_all(members, ahead):
-            restless = bool(ahead) or any(map(self._books.judge, members))
-            self._backlog.sleep(line, restless)
+            self._after_failed_trial(ticket, line, bool(ahead))
             return False
         self._gangs.launch(app, app.gang, members)
         for member in members:
             self._holds.booked(member)
         return True
+
+    def _is_out_of_stock(self, members: list[Task]) -> bool:
+        if self._stock is None:
+            return False
+        shapes = Counter(member.shape for member in members if not member.spec.required_node)
+        return not all(self._stock.may_seat(shape, number) for shape, number in shapes.items())
+
+    def _after_failed_trial(self, ticket: Task, line: Line, behind_claims: bool) -> None:
+        books, members = self._books, ticket.members
+        is_judged = any(map(books.judge, members))
+        if is_judged and ticket.judge is None:
+            # The verdict is for this gang alone, so it leaves the demand that it shares with its like.
+            self._backlog.remove(ticket)
+            ticket.judge = ticket
+            self._backlog.add(ticket, books.now)
+            self._holds.tidy()
+            return
+        steps = _STEPS_PER_LINE + _STEPS_PER_MEMBER * len(members) + len(books.nodes.ranked) // 10
+        self._refuse_gang(line, steps, restless=behind_claims or is_judged)
+        self._wasted += steps
+        if self._wasted > len(books.nodes.ranked):
+            self._stock, self._wasted = (
+                Stock(books.lanes, (node.free for node in books.nodes.schedulable())),
+                0,
+            )
+
+    def _refuse_gang(self, line: Line, steps: int, restless: bool) -> None:
+        self._backlog.gang_ration.spend(steps, self._books.now)
+        self._backlog.sleep(line, restless)
 
     def _refuse(self, task: Task, line: Line) -> None:
         books, backlog = self._books, self._backlog

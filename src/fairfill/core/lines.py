@@ -21,6 +21,7 @@ class Demand:
     key: object
     fits: tuple[Fit, ...]  # Several for a gang.
     created: int
+    is_gang: bool
     pinned: bool  # To one node, which may be cordoned.
     lines: int = 0
     asleep: bool = False

@@ -11,6 +11,7 @@ from fairfill.core.lines import Line
 from fairfill.core.nodes import Node, Nodes
 from fairfill.core.queues import Queue
 from fairfill.core.ranking import Entry, Ranking
+from fairfill.core.stock import Stock
 from fairfill.core.vectors import Lanes
 
 # With more freed nodes than this, most of the lines that fit will also be placed.
@@ -53,7 +54,7 @@ class Oddments:
     def woken(self) -> Iterator[Line]:
         rooms = [node for node in self._rooms if node.entry is not None]
         at_once = len(rooms) > _FEW_ROOMS
-        largest = [node.free for node in rooms] if at_once else self._undominated(rooms)
+        largest = Stock(self._lanes, (node.free for node in rooms)).largest
         while self.due:
             queue = self.due.popitem()[0]
             for line in self._fitting(queue, rooms, largest):
@@ -81,11 +82,3 @@ class Oddments:
                     self._nodes.narrow(fit, rooms)
                     yield line
         del self._cursors[queue]
-
-    def _undominated(self, rooms: list[Node]) -> list[int]:
-        negative = self._lanes.negative
-        largest: list[int] = []
-        for node in rooms:
-            if all(negative(free - node.free) for free in largest):
-                largest = [node.free, *(free for free in largest if negative(node.free - free))]
-        return largest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
@@ -24,15 +25,13 @@ if TYPE_CHECKING:
 _INT32 = 2**31
 
 
-def tally(counts: dict[int, int], old: int | None, new: int | None) -> int | None:
-    """Move one count from `old` to `new`, and give the highest value that is still counted."""
+def tally(values: list[int], old: int | None, new: int | None) -> int | None:
+    """Replace one `old` with `new` in a sorted list, and give the highest."""
     if old is not None:
-        counts[old] -= 1
-        if not counts[old]:
-            del counts[old]
+        del values[bisect_right(values, old) - 1]
     if new is not None:
-        counts[new] = counts.get(new, 0) + 1
-    return max(counts) if counts else None
+        insort(values, new)
+    return values[-1] if values else None
 
 
 def with_lent(maximum: Resources) -> Resources:
@@ -59,7 +58,7 @@ class Queue(Quota):
     accounts: dict[tuple[str, str], Account] = field(default_factory=dict)
     denominators: tuple[tuple[int, int], ...] = ()
     past_share: float = 0.0
-    priorities: dict[int, int] = field(default_factory=dict)
+    priorities: list[int] = field(default_factory=list)
     priority: int | None = None  # As its parent sees it.
     lines: dict[Line, None] = field(default_factory=dict)
     shapes: dict[Shape, int] = field(default_factory=dict)  # Of the lines in its subtree.

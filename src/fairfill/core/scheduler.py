@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fairfill.core.accounting import Accounting
 from fairfill.core.allocator import Allocator
 from fairfill.core.applications import Applications
-from fairfill.core.audit import audit
+from fairfill.core.audit import Audit
 from fairfill.core.backlog import Backlog
 from fairfill.core.books import Books
 from fairfill.core.dispatch import Dispatcher
@@ -71,7 +71,8 @@ class Scheduler:
         """When `schedule` next has something to do, if no event comes first."""
         if self._has_work:
             return self._books.now
-        return min(self._books.timers.next_moment(), self._preemption.due_at, self._holds.next_lapse())
+        moments = (self._preemption.due_at, self._holds.next_lapse(), self._backlog.gangs_due_at)
+        return min(self._books.timers.next_moment(), *moments)
 
     def apply(self, happenings: Iterable[Event], now: int) -> None:
         self._books.now = max(now, self._books.now)
@@ -106,16 +107,17 @@ class Scheduler:
 
     def why(self, app_id: str, now: int) -> list[Wait]:
         app = self._books.apps.get(app_id)
-        return [] if app is None else self._explainer(now).of_queue(app.queue, only=app)
+        return [] if app is None else self._explainer(now).of_app(app)
 
     def waits(self, now: int) -> Iterator[Wait]:
-        """Every waiting task, one queue at a time."""
+        """Every waiting task, without expected starts. Scheduling may go on between one and the next."""
         explainer = self._explainer(now)
         for queue in [queue for queue in self._books.tree.by_path.values() if queue.apps]:
             yield from explainer.of_queue(queue)
 
-    def audit(self) -> list[str]:
-        return list(audit(self._books, self._promises, self._holds))
+    def audit(self) -> Iterator[list[str]]:
+        """The faults that each step of a recount finds. Scheduling may go on between steps."""
+        return Audit(self._books, self._promises, self._holds).steps()
 
     def _explainer(self, now: int) -> Explainer:
         self._books.now = max(now, self._books.now)
@@ -131,7 +133,7 @@ class Scheduler:
         if self._promises.worth_checking:
             self._promises.keep_ready()
             self._settle()
-        self._gangs.fill_seats()
+        self._gangs.seats.fill()
         finished = self._dispatcher.run(limit)
         if finished:
             self._gangs.start_clocks()

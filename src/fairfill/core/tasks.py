@@ -95,7 +95,7 @@ class Tasks:
                 self._allocator.release(task)
         if gang is not None and event.open_intervals:
             held_since = [interval.start for interval in event.open_intervals if interval.task.placeholder]
-            self.gangs.hold_room(gang, max(held_since, default=0) + (gang.spec.timeout or DEFAULT_HOLD))
+            self.gangs.seats.hold_room(gang, max(held_since, default=0) + (gang.spec.timeout or DEFAULT_HOLD))
 
     def start(self, task: Task, node_name: str, at: int) -> None:
         books = self._books

@@ -86,6 +86,10 @@ class Lanes:
             vector = (vector - amount) >> LANE_BITS
         return resources
 
+    def amounts(self, name: str, vectors: Iterable[int]) -> list[int]:
+        shift, bias = self.shift(name), self._bias
+        return [((vector + bias) >> shift & LANE_MASK) - _GUARD for vector in vectors]
+
     def shape(self, vector: int) -> Shape:
         shape = self._shapes.get(vector)
         if shape is None:

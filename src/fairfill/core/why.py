@@ -4,28 +4,21 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from fairfill.core.books import Books
-from fairfill.core.forecast import Forecast, Seating, quota_too_small
-from fairfill.core.gangs import empty_seats, ready_members
+from fairfill.core.forecast import Forecast, quota_too_small
 from fairfill.core.holds import Holds
 from fairfill.core.lines import Batch, Line
-from fairfill.core.nodes import Node
 from fairfill.core.preemption import Preemption
 from fairfill.core.promises import Promise, Promises
 from fairfill.core.queues import Queue
-from fairfill.core.spaces import Account, Claim, Quota
+from fairfill.core.shortage import Shortage, Verdict, reserved
+from fairfill.core.spaces import Account, Quota
 from fairfill.core.work import App, GangState, Task
-from fairfill.model.durations import format_duration
-from fairfill.model.resources import LENT, format_amount, format_resources
+from fairfill.model.resources import format_amount
+from fairfill.model.text import plural
 from fairfill.model.views import Cause, Wait
 
 # Starts are forecast for this many waiting tasks at the front of a queue.
 _FORECAST_DEPTH = 50
-
-_Verdict = tuple[Cause, str, bool]  # The last says that it never fits.
-
-
-def _plural(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 class Explainer:
@@ -36,26 +29,27 @@ class Explainer:
         self._holds = holds
         self._books = books
         self._promises = promises
+        self._shortage = Shortage(books)
         self._spent: dict[Quota, int] = {}
         self._slots: Counter[Quota] = Counter()
         self._given_slots: set[App] = set()
-        self._verdicts: dict[Hashable, _Verdict] = {}
+        self._verdicts: dict[Hashable, Verdict] = {}
 
-    def of_queue(self, queue: Queue, only: App | None = None) -> list[Wait]:
-        batches: list[Batch] = [
-            entry[-1] for entry in sorted(entry for line in queue.lines for entry in line.batches)
-        ]
-        positions = {app: place for place, app in enumerate({batch.app: None for batch in batches}, 1)}
+    def of_queue(self, queue: Queue) -> Iterator[Wait]:
+        """Scheduling may go on between one answer and the next."""
+        batches, positions = _in_order(queue)
+        for batch in batches:
+            yield from list(self._of_batch(batch, positions[batch.app], None))
+        for app in list(queue.apps):
+            yield from self._outside_backlog(app, positions.get(app, 1))
+
+    def of_app(self, app: App) -> list[Wait]:
+        batches, positions = _in_order(app.queue)
+        position = positions.get(app, 1)
         starts = self._forecast(batches) if self._books.deadlines else {}
-        waits = [
-            wait
-            for batch in batches
-            if only is None or batch.app is only
-            for wait in self._of_batch(batch, positions[batch.app], starts.get(batch))
-        ]
-        for app in queue.apps if only is None else [only]:
-            waits += self._outside_backlog(app, positions.get(app, 1))
-        return waits
+        own = (batch for batch in batches if batch.app is app)
+        waits = [wait for batch in own for wait in self._of_batch(batch, position, starts.get(batch))]
+        return waits + self._outside_backlog(app, position)
 
     def _forecast(self, batches: list[Batch]) -> dict[Batch, int]:
         forecast, nodes = Forecast(self._books), self._books.nodes.schedulable()
@@ -80,7 +74,7 @@ class Explainer:
         return starts
 
     def _of_batch(self, batch: Batch, position: int, start: int | None) -> Iterator[Wait]:
-        def wait(tasks: list[Task], verdict: _Verdict, start: int | None) -> Wait:
+        def wait(tasks: list[Task], verdict: Verdict, start: int | None) -> Wait:
             cause, message, never_fits = verdict
             if (
                 cause is Cause.NO_NODE
@@ -92,13 +86,15 @@ class Explainer:
             return Wait(batch.app.record.spec.id, specs, cause, message, position, start, never_fits)
 
         line, tasks = batch.line, batch.in_order()
+        if not tasks:
+            return
         first = tasks[0]
         if (quota := quota_too_small(first)) is not None:
             yield wait(tasks, self._quota_verdict(first, quota), None)
             return
         verdict = self._node_verdict(first, line)
         if not verdict[2] and (quota := self._take_slot(batch)) is not None:
-            message = f"{quota.label} may run {_plural(quota.max_apps, 'application')} at once"
+            message = f"{quota.label} may run {plural(quota.max_apps, 'application')} at once"
             message += f", with {quota.running_apps} running"
             message += f" and {self._slots[quota]} ahead" if self._slots[quota] else ""
             yield wait(tasks, (Cause.MAX_APPS, message, False), None)
@@ -139,7 +135,7 @@ class Explainer:
             self._spent[quota] = self._spent.get(quota, 0) + wanted * line.shape.vector
         return wanted, tightest
 
-    def _quota_verdict(self, task: Task, quota: Quota) -> _Verdict:
+    def _quota_verdict(self, task: Task, quota: Quota) -> Verdict:
         lanes, shape = self._books.lanes, task.shape
         spent = self._spent.get(quota, 0)
         too_large = shape.lacks(quota.limit, quota.limited)
@@ -157,92 +153,19 @@ class Explainer:
             )
         return (Cause.USER_LIMIT if is_account else Cause.QUEUE_MAX, message, bool(too_large))
 
-    def _node_verdict(self, task: Task, line: Line) -> _Verdict:
+    def _node_verdict(self, task: Task, line: Line) -> Verdict:
         ahead = self._holds.ahead_of(line)
         key = (line.demand, *ahead)
-        verdict = self._verdicts.get(key) or self._verdicts.setdefault(key, self._survey(task, ahead))
+        verdict = self._verdicts.get(key) or self._verdicts.setdefault(
+            key, self._shortage.survey(task, ahead)
+        )
         if verdict[0] is Cause.TURN:
             for quota in line.quotas:
                 if claim := quota.barring_claim(task, ahead, self._books.now):
-                    return self._reserved(f"what is left to {quota.label}", claim)
+                    return reserved(f"what is left to {quota.label}", claim, self._books.now)
         return verdict
 
-    def _survey(self, task: Task, ahead: list[Line]) -> _Verdict:
-        books, members = self._books, task.members
-        nodes = [node for node in books.nodes.by_name.values() if node.present]
-        if not nodes:
-            return (Cause.NO_NODE, "there are no nodes", False)
-        seating = Seating(books, members)
-        if seating.offer_all((node, node.free) for node in nodes):
-            if books.book_all(members, ahead):
-                for member in members:
-                    books.unbook(member)
-                return (Cause.TURN, "there is room for it, and it starts when its turn comes", False)
-            claims = (claim for node in seating.needs for claim in node.claims if claim.line in ahead)
-            if claim := next(claims, None):
-                return self._reserved("the room that it fits", claim)
-            return (Cause.NO_NODE, f"the {len(members)} members of its gang do not all fit at once", False)
-        left = [member for alike in seating.left.values() for member in alike]
-        never_fits = not Seating(books, members, alone=True).offer_all(
-            (node, self._most(node)) for node in nodes
-        )
-        message = f"no node can take {format_resources(left[0].shape.resources)}: "
-        if len(members) > 1:
-            message = (
-                f"only {len(members) - len(left)} of its gang's {len(members)} members fit; then {message}"
-            )
-        return (Cause.NO_NODE, message + self._tally(left[0], nodes, seating), never_fits)
-
-    def _most(self, node: Node) -> int:
-        """What it could offer if it ran nothing: a node that lends might then lend everything."""
-        capacity = node.spec.capacity
-        loans = {
-            lent: capacity.get(name, 0) - capacity[lent] for name, lent in LENT.items() if lent in capacity
-        }
-        return node.limit + self._books.lanes.pack(loans)
-
-    def _tally(self, task: Task, nodes: list[Node], seating: Seating) -> str:
-        lanes, shape, spec = self._books.lanes, task.shape, task.spec
-        judge = self._books.judge(task)
-        reasons: Counter[str] = Counter()
-        lacking: dict[tuple[int, bool], set[int]] = {}
-        counts: Counter[tuple[int, bool]] = Counter()
-        for node in nodes:
-            free = node.free - seating.needs.get(node, 0)
-            if spec.required_node and node.spec.name != spec.required_node:
-                reasons[f"are not {spec.required_node}, which it requires"] += 1
-            elif not (spec.required_node or node.spec.schedulable):
-                reasons["are cordoned"] += 1
-            elif spec.node_filter is not None and not task.fit.screen[node]:
-                reasons[spec.node_filter.rejects(node.spec) or ""] += 1
-            elif short := shape.lacks(free):
-                too_small = shape.lacks(self._most(node))
-                kind = (too_small or short, bool(too_small))
-                counts[kind] += 1
-                lacking.setdefault(kind, set()).add(self._most(node) if too_small else free)
-            elif judge is not None:
-                reasons[judge.rejects(node.spec) or "are taken by its other members"] += 1
-        for (short, is_too_small), vectors in lacking.items():
-            rooms = [lanes.unpack(vector) for vector in vectors]
-            most = format_resources(
-                {name: max(0, *(room.get(name, 0) for room in rooms)) for name in lanes.names(short)}
-            )
-            names = " and ".join(lanes.names(short))
-            reason = f"have too little {names} in all" if is_too_small else f"have too little free {names}"
-            reasons[f"{reason} (at most {most})"] += counts[short, is_too_small]
-        whole = _plural(len(nodes), "node")
-        return "; ".join(
-            f"{number} of {whole} {_agree(reason, number)}" for reason, number in reasons.most_common()
-        )
-
-    def _reserved(self, room: str, claim: Claim) -> _Verdict:
-        message = f"{room} is held for a job ahead of it in queue {claim.line.queue.path}"
-        if claim.until is not None and claim.until > self._books.now:
-            left = format_duration(claim.until - self._books.now)
-            message += f"; with a time limit under {left} it could start now"
-        return (Cause.RESERVED, message, False)
-
-    def _outside_backlog(self, app: App, position: int) -> Iterator[Wait]:
+    def _outside_backlog(self, app: App, position: int) -> list[Wait]:
         gang = app.gang
         members = set(gang.members) if gang is not None else ()
         groups: dict[tuple[Cause, str], list[Task]] = {}
@@ -260,21 +183,23 @@ class Explainer:
             else:
                 verdict = gang_verdict = gang_verdict or (Cause.GANG_MEMBERS, _gang_delay(app))
             groups.setdefault(verdict, []).append(task)
-        for (cause, message), tasks in groups.items():
-            yield Wait(app.record.spec.id, [task.spec for task in tasks], cause, message, position)
+        return [
+            Wait(app.record.spec.id, [task.spec for task in tasks], cause, message, position)
+            for (cause, message), tasks in groups.items()
+        ]
 
     def _preempting(self, promise: Promise) -> tuple[Cause, str]:
         leaving = sum(bool(victim.leaving) for victim in promise.victims) or len(self._promises.leaving)
-        return (Cause.PREEMPTING, f"waiting for {_plural(leaving, 'preempted task')} to exit")
+        return (Cause.PREEMPTING, f"waiting for {plural(leaving, 'preempted task')} to exit")
+
+
+def _in_order(queue: Queue) -> tuple[list[Batch], dict[App, int]]:
+    batches = [entry[-1] for entry in sorted(entry for line in queue.lines for entry in line.batches)]
+    return batches, {app: place for place, app in enumerate({batch.app: None for batch in batches}, 1)}
 
 
 def _subject(task: Task) -> str:
     return "it" if task.members[0] is task else "its gang"
-
-
-def _agree(reason: str, number: int) -> str:
-    verb, _, rest = reason.partition(" ")
-    return f"{ {'have': 'has', 'are': 'is', 'do': 'does'}.get(verb, verb) } {rest}" if number == 1 else reason
 
 
 def _gang_delay(app: App) -> str:
@@ -284,9 +209,10 @@ def _gang_delay(app: App) -> str:
         return "its gang was preempted, and forms again once all its members have exited"
     if gang.state is GangState.FORMING and gang.ticket is None:
         for group in gang.groups.values():
-            ready, wanted = len(ready_members(gang, group)), empty_seats(gang, group)
+            wanted = gang.empty_seats(group)
+            ready = len(gang.ready(group, at_most=wanted))
             if ready < wanted:
                 return (
-                    f"its gang needs {_plural(wanted, 'member')} in group {group.name}, and {ready} can start"
+                    f"its gang needs {plural(wanted, 'member')} in group {group.name}, and {ready} can start"
                 )
     return "it starts after the first members of its gang"

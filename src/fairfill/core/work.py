@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from fairfill.core.nodes import Fit, Node
@@ -14,7 +16,6 @@ from fairfill.core.timers import Timer
 from fairfill.core.vectors import Shape
 from fairfill.model.records import AppRecord, Interval
 from fairfill.model.specs import GangSpec, TaskGroup, TaskSpec
-from fairfill.model.surroundings import NodeJudge
 from fairfill.model.views import AppView
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Task:
     waiting_since: int
     batch: Batch | None = None
     entry: Entry | None = None
-    judge: NodeJudge | None = None  # Set once a judge has refused it.
+    judge: Hashable = None  # Once a judge has refused it, that judge; for a ticket, the ticket itself.
     node: Node | None = None
     interval: Interval | None = None
     leaving: str = ""  # Why it is being evicted.
@@ -64,9 +65,10 @@ class Gang:
     # While it forms, the ticket stands in the backlog for all the members, real or placeholder.
     ticket: Task | None = None
     members: list[Task] = field(default_factory=list)
-    # By task group. Seats are the tasks that make up the minimum; others come and go singly.
+    # By task group. Seats are the tasks that make up the minimum; spares come and go singly.
     groups: dict[str, TaskGroup] = field(init=False)
     seats: dict[str, dict[Task, None]] = field(init=False)
+    spares: dict[str, dict[Task, None]] = field(init=False)
     placeholders: dict[str, dict[Task, None]] = field(init=False)
     succeeded: Counter[str] = field(default_factory=Counter)
     hold_until: int = 0  # Until then, empty seats are filled with placeholders.
@@ -76,7 +78,17 @@ class Gang:
     def __post_init__(self) -> None:
         self.groups = {group.name: group for group in self.spec.groups}
         self.seats = {name: {} for name in self.groups}
+        self.spares = {name: {} for name in self.groups}
         self.placeholders = {name: {} for name in self.groups}
+
+    def empty_seats(self, group: TaskGroup) -> int:
+        name = group.name
+        return group.min_members - len(self.seats[name]) - len(self.placeholders[name]) - self.succeeded[name]
+
+    def ready(self, group: TaskGroup, at_most: int) -> list[Task]:
+        """The group's first waiting members that their driver does not hold back."""
+        members = (task for task in self.waiting if task.spec.group == group.name and not task.spec.held_back)
+        return list(islice(members, max(0, at_most)))
 
     def seats_task(self, task: Task) -> bool:
         return task.spec.placeholder or task in self.seats.get(task.spec.group, ())
@@ -95,7 +107,7 @@ class App:
     gang: Gang | None = None
     tasks: dict[Task, None] = field(default_factory=dict)  # Placeholders are the gang's.
     batches: dict[Demand, Batch] = field(default_factory=dict)
-    priorities: dict[int, int] = field(default_factory=dict)  # How many batches wait at each.
+    priorities: list[int] = field(default_factory=list)  # Of its batches, in order.
     priority: int = 0
     booked: int = 0
     running: int = 0

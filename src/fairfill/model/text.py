@@ -1,3 +1,7 @@
+def plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def printable(text: str) -> str:
     """With each character that could steer a terminal spelt out, as in `\\x1b`."""
     if text.isprintable():
