@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from fairfill.model.durations import HOUR, MINUTE, SECOND
-from fairfill.model.events import Aborted, Ended, Submitted
+from fairfill.model.events import Aborted, Ended, KeptOpen, Submitted
 from fairfill.model.records import Outcome, UsageKind
 from tests.support.simulated import amounts
 
@@ -54,7 +54,8 @@ def test_a_retry_after_a_long_backoff_is_the_same_application(cluster):
     cluster.given()
     job = cluster.submit("a")
     run = job.record.run
-    job.end(0, Outcome.FAILED, successor_within=2 * MINUTE)
+    cluster.send(KeptOpen(job.id, cluster.now + 2 * MINUTE))
+    job.end(0, Outcome.FAILED)
     cluster.advance("80s")
     job.add(runs="1s")
     cluster.advance("2m")
@@ -132,3 +133,26 @@ def test_the_many_tasks_of_a_rejected_application_make_one_record(cluster):
 
     assert (job.record.run, len(cluster.refusals)) == (run, 2)
     assert "queue root.nowhere does not exist" in job.record.message
+
+
+def test_a_controller_that_gives_up_ends_the_application_without_the_wait(cluster):
+    cluster.given()
+    job = cluster.submit("a")
+    cluster.send(KeptOpen(job.id, cluster.now + 10 * MINUTE))
+    job.end(0, Outcome.FAILED)
+    cluster.advance("1m")
+    assert job.state == "Completing"
+
+    cluster.send(KeptOpen(job.id, 0))
+    assert job.state == "Failed"
+
+
+def test_an_application_that_is_reopened_without_end_keeps_its_first_and_last_states(cluster):
+    cluster.given()
+    job = cluster.job("a")
+    for _ in range(80):
+        job.add(runs="1s")
+        cluster.advance("2s")
+    log = job.record.state_log
+
+    assert (len(log), log[0][1], log[-1]) == (100, "Accepted", (cluster.now - SECOND, "Completing"))

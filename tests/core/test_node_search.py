@@ -45,7 +45,9 @@ def test_the_remembered_search_finds_what_a_fresh_scan_would(seed, bin_packing):
         elif chance < 0.4 and placed:
             nodes.give(*placed.pop(random.randrange(len(placed))))
         else:
-            expected = [node for node in nodes.schedulable() if fit.shape.fits(node.free)]
+            expected = [
+                node for node in nodes.present() if node.spec.schedulable and fit.shape.fits(node.free)
+            ]
             if chance < 0.5:
                 assert list(nodes.candidates(fit)) == expected
             assert nodes.first(fit) is next(iter(expected), None)

@@ -185,12 +185,26 @@ def test_a_minimum_run_time_shields_young_tasks(cluster):
     assert owner.running == 1
 
 
+class Anywhere:
+    def rejects(self, node):
+        return None
+
+
 def test_a_task_that_requires_a_node_preempts_at_once_even_if_it_is_cordoned(cluster):
     cluster.given({"a": {}, "b": {"guaranteed": {"vcore": 8}}}, nodes=2)
     owner = cluster.submit("b", tasks=8)
     cluster.send(NodeChanged(replace(cluster.nodes["n1"], schedulable=False)))
 
-    assert (cluster.submit("a", required_node="n1").nodes, owner.evicted) == (["n1"], 1)
+    daemon = cluster.submit("a", required_node="n1", node_filter=Anywhere())
+    assert (daemon.nodes, owner.evicted) == (["n1"], 1)
+
+
+def test_only_a_task_that_tolerates_a_cordon_lands_behind_it(cluster):
+    cluster.given()
+    cluster.send(NodeChanged(replace(cluster.nodes["n0"], schedulable=False)))
+
+    assert cluster.submit("a").why_waiting.endswith("1 of 1 node is cordoned")
+    assert cluster.submit("a", node_filter=Anywhere()).nodes == ["n0"]
 
 
 def test_a_lowered_maximum_preempts_only_when_asked_and_after_its_delay(cluster):

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from fairfill.model.events import NodeChanged
+from fairfill.model.records import Outcome
 from fairfill.model.resources import BATCH_CPU
 from fairfill.model.views import Cause
 from tests.support.neighbours import Neighbours
@@ -13,6 +14,8 @@ class InZone:
     zone: str
 
     def rejects(self, node):
+        if not node.schedulable:
+            return "are cordoned"
         return None if node.labels.get("zone") == self.zone else "do not match the node selector"
 
 
@@ -76,3 +79,30 @@ def test_borrowing_is_not_hopeless_while_nothing_is_lent(cluster):
 
     jobs = [cluster.submit("a", resources={BATCH_CPU: millicores}) for millicores in (4000, 4001)]
     assert [job.waits[0].never_fits for job in jobs] == [False, True]
+
+
+def test_a_node_that_lacks_two_resources_is_counted_under_each(cluster):
+    cluster.given(nodes=0)
+    for name, cpu, memory in ("wide", 3, "1Gi"), ("tall", 1, "7Gi"), ("both", 3, "7Gi"):
+        cluster.add_node(name, cpu=4, memory="8Gi")
+        cluster.submit("a", cpu=cpu, memory=memory, required_node=name)
+
+    assert cluster.submit("a", cpu=2, memory="4Gi").why_waiting == (
+        "no node can take 2 vcore, 4Gi memory: 2 of 3 nodes have too little free vcore (at most 1 vcore); "
+        "2 of 3 nodes have too little free memory (at most 1Gi memory)"
+    )
+
+
+def test_scheduling_may_go_on_between_one_reason_and_the_next(cluster):
+    cluster.given()
+    cluster.submit("a", cpu=2)
+    too_large, gone = cluster.submit("a", cpu=3), cluster.submit("a", cpu=4)
+    cluster.core.apply([cluster.job("a").new_tasks(cpu=2)], cluster.now)  # It fits, as yet.
+    waits = cluster.core.waits(cluster.now)
+    assert next(waits).app_id == too_large.id
+
+    cluster.submit("a", cpu=1, priority=1)
+    gone.end(outcome=Outcome.DELETED)
+    assert [wait.message for wait in waits] == [
+        "no node can take 2 vcore: 1 of 1 node has too little free vcore (at most 1 vcore)"
+    ]

@@ -4,6 +4,7 @@ This runs on the scheduling path, so it does a small, fixed amount of work for e
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from fairfill.api.events import Change, Entry, EventLog, Kind, Subject
 from fairfill.api.tally import QueueTally, Tally
@@ -59,7 +60,7 @@ class _App:
     def __init__(self, record: AppRecord, group: str | None, tally: QueueTally) -> None:
         self.id, self.user, self.queue = record.spec.id, record.spec.user, record.queue
         self.group, self.tally = group, tally
-        self.logged = 0  # How much of its state log has been told.
+        self.logged: object = None  # The last entry of its state log that has been told.
         self.started = False
         self.cause: Cause | None = None
 
@@ -139,7 +140,7 @@ class Follower:
     def _restore(self, event: Restored) -> None:
         if event.record.run not in self._by_run:
             app = self._track(event.record)
-            app.logged, app.started = len(event.record.state_log), event.record.first_start is not None
+            app.logged, app.started = event.record.state_log[-1], event.record.first_start is not None
             for interval in event.open_intervals:
                 app.tally.change_use(interval, interval.start, +1)
 
@@ -187,14 +188,15 @@ class Follower:
 
     def _follow_states(self, record: AppRecord) -> None:
         app = self._by_run[record.run]
-        for at, state in record.state_log[app.logged :]:
+        untold = takewhile(lambda entry: entry is not app.logged, reversed(record.state_log))
+        for at, state in reversed(list(untold)):
             message = record.message if state in FINAL_STATES else ""
             self._told.append(
                 Entry((_APP, _SET, _STATES.get(state, 0)), at, app.user, app.id, message=message)
             )
             if state in (AppState.ACCEPTED, AppState.REJECTED):
                 self._tally.submissions[state.lower()] += 1
-        app.logged = len(record.state_log)
+        app.logged = record.state_log[-1]
         if record.first_start is not None and not app.started:
             app.started = True
             app.tally.waited(record.wait_time(record.first_start))

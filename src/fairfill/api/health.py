@@ -31,7 +31,11 @@ def audit(engine: Engine) -> list[HealthCheck]:
     of_apps = {id(interval): interval for app in apps for interval in app.running}
     capacity = total(node.spec.capacity for node in nodes)
     return [
-        check("Scheduling errors", "Every total in the core equals a recount", engine.scheduler.audit()),
+        check(
+            "Scheduling errors",
+            "Every total in the core equals a recount",
+            [fault for step in engine.scheduler.audit() for fault in step],
+        ),
         check(
             "Negative resources",
             "No queue holds or waits for less than nothing",

@@ -30,6 +30,9 @@ def serve(
     cpu: Annotated[str | None, _option("One machine: offer this many cores, not all.", "N")] = None,
     memory: Annotated[str | None, _option("One machine: offer this much memory, not all.", "SIZE")] = None,
     grace: Annotated[str | None, _option("One machine: from SIGTERM to SIGKILL (10s).", "DURATION")] = None,
+    keep_logs: Annotated[
+        str | None, _option("One machine: delete finished jobs' logs after this (30d).", "DURATION")
+    ] = None,
     agent_config: Annotated[Path | None, _option("One machine: a colocation config.", "FILE")] = None,
     private: Annotated[
         bool, _option("One machine, as root: be found only by --state.", None, "--private")
@@ -58,6 +61,7 @@ def serve(
         "cpu": cpu,
         "memory": memory,
         "grace": grace,
+        "keep-logs": keep_logs,
         "agent-config": agent_config,
         "private": private,
     }
@@ -92,8 +96,13 @@ def serve(
     from fairfill.local.claim import claim_state
     from fairfill.local.settings import LocalSettings, parse_capacity
 
-    grace_period = LocalSettings().grace if grace is None else duration_option("--grace", grace)
-    settings = LocalSettings(parse_capacity(cpu, memory), grace_period, agent_config)
+    usual = LocalSettings()
+    settings = LocalSettings(
+        capacity=parse_capacity(cpu, memory),
+        grace=usual.grace if grace is None else duration_option("--grace", grace),
+        agent_config=agent_config,
+        keep_logs=usual.keep_logs if keep_logs is None else duration_option("--keep-logs", keep_logs),
+    )
     # The socket opens before the slow imports, so a `submit` right behind `serve` waits rather than fails.
     with claim_state(options.state, private) as claim:
         from fairfill.cli.serve_machine import serve_machine

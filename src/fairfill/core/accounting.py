@@ -10,6 +10,9 @@ from fairfill.core.work import App, Task
 from fairfill.model.records import AppRecord, AppState, Interval, Journal, Outcome
 from fairfill.model.specs import AppSpec
 
+# An application that a CronJob keeps reopening would otherwise log two more states at each run, for ever.
+_FIRST_STATES, _LAST_STATES = 10, 90
+
 
 class Accounting:
     def __init__(self, lanes: Lanes, history: History) -> None:
@@ -40,7 +43,8 @@ class Accounting:
         record = app.record
         at = max(at, record.state_log[-1][0] if record.state_log else record.submitted)
         record.state = state
-        record.state_log += ((at, state),)
+        log = (*record.state_log, (at, state))
+        record.state_log = log[:_FIRST_STATES] + log[_FIRST_STATES:][-_LAST_STATES:]
         self.touch(app)
         return at
 
@@ -110,7 +114,7 @@ class Accounting:
         if self._history.span:
             self._history.change_use(app.queue.path, record.spec.user, task.spec.resources, -1, end)
             if outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
-                self._history.note_run(record.spec.user, end - opened.start)
+                self._history.note_run(record.spec.user, end - opened.start, end)
 
     def current_record(self, app: App) -> AppRecord:
         """The peak is brought up to date only here: before use falls, and before anyone looks."""

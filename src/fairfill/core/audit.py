@@ -91,6 +91,8 @@ class Audit:
     def _space(self, space: Space, used: int, promised: int) -> Iterator[str]:
         if (space.used, space.promised) != (used, promised):
             yield "its total is not the sum of its tasks"
+        if self._books.lanes.negative(space.used):
+            yield "its total is negative"
         for claim in space.claims:
             if not any(hold.claims.get(space) is claim for hold in self._holds.active.values()):
                 yield "room is reserved for nobody"

@@ -81,9 +81,7 @@ class Books:
         """Whether a booked task's node still passes its filter, and its neighbours would still have it."""
         node, surroundings = task.node, self.surroundings
         assert node is not None
-        if not (
-            task.fit.screen[node] and (node.present if task.spec.required_node else node.spec.schedulable)
-        ):
+        if not (node.present and task.fit.screen[node]):
             return False
         if surroundings is None:
             return True
@@ -96,7 +94,7 @@ class Books:
     def eligible_nodes(self, task: Task) -> list[Node]:
         """Those that it may be placed on, whether or not it fits."""
         if not task.spec.required_node:
-            return self.nodes.schedulable()
+            return self.nodes.present()
         node = self.nodes.by_name.get(task.spec.required_node)
         return [node] if node is not None and node.present else []
 
@@ -125,7 +123,7 @@ class Books:
                 return False
             return judge is None or judge.rejects(node.spec) is None
 
-        if prefer is not None and prefer.spec.schedulable and task.fit.accepts(prefer) and allows(prefer):
+        if prefer is not None and prefer.present and task.fit.accepts(prefer) and allows(prefer):
             return prefer
         if judge is None or task.spec.required_node:
             return next(filter(allows, self._nodes_with_room(task)), None)

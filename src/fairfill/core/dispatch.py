@@ -142,7 +142,7 @@ class Dispatcher:
         self._wasted += steps
         if self._wasted > len(books.nodes.ranked):
             self._stock, self._wasted = (
-                Stock(books.lanes, (node.free for node in books.nodes.schedulable())),
+                Stock(books.lanes, (node.free for node in books.nodes.present())),
                 0,
             )
 

@@ -28,7 +28,8 @@ class Seating:
             shape, judge = fit.shape, self._judges[kind]
             if not (
                 shape.fits(room)
-                and (node.spec.name == required_node if required_node else node.spec.schedulable)
+                and node.present
+                and required_node in ("", node.spec.name)
                 and fit.screen[node]
                 and (judge is None or judge.rejects(node.spec) is None)
             ):

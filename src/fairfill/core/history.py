@@ -1,6 +1,5 @@
 """What the opt-in policies remember: past use, which fades, and each user's recent run times."""
 
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -39,6 +38,9 @@ class _FadingUse:
         self._advance(now)
         return {name: max(0, int(level - self.lag[name])) for name, level in self.level.items()}
 
+    def has_faded(self, now: int) -> bool:
+        return not any(self.level.values()) and now - self.at > self.half_life * _HALF_LIVES_RECALLED
+
     def _advance(self, now: int) -> None:
         if now > self.at:
             fade = self._fade(now - self.at)
@@ -55,7 +57,8 @@ class History:
         self.shortest_half_life = 0
         self._books = books
         self._uses: dict[tuple[str, str | None], _FadingUse] = {}  # By queue path, and by user within a leaf.
-        self._run_times: dict[str, deque[int]] = {}
+        self._run_times: dict[str, tuple[int, tuple[int, ...]]] = {}  # With when the last of them ended.
+        self._sweep_at_size = 1024
 
     def configure(self, root: QueueConfig) -> None:
         policies = list(_policies(root))
@@ -70,7 +73,7 @@ class History:
         for run in runs:
             self.change_use(run.queue, run.user, run.resources, +1, run.start)
             self.change_use(run.queue, run.user, run.resources, -1, run.end)
-            self.note_run(run.user, run.end - run.start)
+            self.note_run(run.user, run.end - run.start, run.end)
         for app in self._books.apps.values():
             for task in app.booked_tasks():
                 if (interval := task.interval) is not None:
@@ -91,12 +94,25 @@ class History:
             if half_life:
                 use = self._uses.get(key)
                 if use is None:
+                    self._forget_the_old()
                     use = self._uses[key] = _FadingUse(half_life, at)
                 use.change(resources, sign, at)
             key, path = (path, None), path.rpartition(".")[0]
 
-    def note_run(self, user: str, duration: int) -> None:
-        self._run_times.setdefault(user, deque(maxlen=_RUNS_REMEMBERED)).append(duration)
+    def note_run(self, user: str, duration: int, end: int) -> None:
+        earlier = self._run_times.get(user, (end, ()))[1]
+        self._run_times[user] = (end, (*earlier, duration)[-_RUNS_REMEMBERED:])
+        self._forget_the_old()
+
+    def _forget_the_old(self) -> None:
+        """Users and dynamic queues come and go. A restart would not recall these either."""
+        if len(self._uses) + len(self._run_times) > self._sweep_at_size:
+            now = self._books.now
+            self._uses = {key: use for key, use in self._uses.items() if not use.has_faded(now)}
+            self._run_times = {
+                user: runs for user, runs in self._run_times.items() if now - runs[0] < self.span
+            }
+            self._sweep_at_size = 2 * (len(self._uses) + len(self._run_times)) + 1024
 
     def past_share(self, queue: Queue, user: str | None = None) -> float:
         use = self._uses.get((queue.path, user))
@@ -104,7 +120,7 @@ class History:
 
     def expected_work(self, app: App) -> float:
         """Size times predicted run time, over all that it has waiting."""
-        recent = self._run_times.get(app.record.spec.user)
+        _, recent = self._run_times.get(app.record.spec.user, (0, ()))
         work = 0.0
         for batch in app.batches.values():
             limit = batch.tasks[0][-1].spec.time_limit

@@ -136,7 +136,7 @@ class Holds:
                     task, line, max(SECOND, queue.policy.reservation_delay) * _DELAYS_OF_PATIENCE
                 )
             task.hold.line = line
-            self._plan(task.hold, self._books.nodes.schedulable())
+            self._plan(task.hold, self._books.nodes.present())
             return
 
     def _could_ever_start(self, line: Line) -> bool:
@@ -154,10 +154,10 @@ class Holds:
 
     def _renew(self, hold: Hold) -> None:
         """Stay on the same nodes, or the room gathered so far would be lost."""
-        nodes = [space for space in hold.claims if isinstance(space, Node) and space.spec.schedulable]
+        nodes = [space for space in hold.claims if isinstance(space, Node) and space.present]
         lapses_at, in_the_way, until, spaces = hold.lapses_at, hold.in_the_way, hold.until, hold.claims.keys()
         self._withdraw(hold)
-        self._plan(hold, nodes or self._books.nodes.schedulable())
+        self._plan(hold, nodes or self._books.nodes.present())
         if hold.until != until or hold.claims.keys() != spaces:
             self._wake_barred(hold)
             self._backlog.newly_blocked[hold.line.queue] = None

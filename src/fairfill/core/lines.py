@@ -22,7 +22,7 @@ class Demand:
     fits: tuple[Fit, ...]  # Several for a gang.
     created: int
     is_gang: bool
-    pinned: bool  # To one node, which may be cordoned.
+    pinned: bool  # To one node.
     lines: int = 0
     asleep: bool = False
     hopeless_at: int = -1  # The nodes' count of enlargements when it was found never to fit.

@@ -43,8 +43,13 @@ class Screen(dict[Node, bool]):
         self.filter = node_filter
 
     def __missing__(self, node: Node) -> bool:
-        verdict = self[node] = self.filter is None or self.filter.rejects(node.spec) is None
+        verdict = self[node] = self.rejects(node) is None
         return verdict
+
+    def rejects(self, node: Node) -> str | None:
+        if self.filter is not None:
+            return self.filter.rejects(node.spec)
+        return None if node.spec.schedulable else "are cordoned"
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -72,7 +77,7 @@ class Fit:
 class Nodes:
     def __init__(self, lanes: Lanes) -> None:
         self.by_name: dict[str, Node] = {}
-        self.ranked: Ranking = []  # The schedulable ones.
+        self.ranked: Ranking = []  # The present ones.
         self.capacity = 0
         self.enlargements = 0  # Counts the changes after which a task that could never fit might.
         self._lanes = lanes
@@ -96,7 +101,7 @@ class Nodes:
             node = self.by_name[name] = Node(spec=NodeSpec(name, {}, schedulable=False))
         return node
 
-    def schedulable(self) -> list[Node]:
+    def present(self) -> list[Node]:
         return [entry[-1] for entry in self.ranked]
 
     def update(self, spec: NodeSpec, present: bool = True) -> Node:
@@ -208,12 +213,11 @@ class Nodes:
         self._note(node)
 
     def _rerank(self, node: Node) -> None:
-        spec = node.spec
-        if not spec.schedulable:
+        if not node.present:
             unrank(self.ranked, node)
             return
         used = node.limit - node.free
         score = 0.0
         for shift, scale in node.scales:
             score += (used >> shift & LANE_MASK) * scale
-        rank(self.ranked, node, (score, spec.name, node))
+        rank(self.ranked, node, (score, node.spec.name, node))

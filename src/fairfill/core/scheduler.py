@@ -174,6 +174,9 @@ class Scheduler:
             case events.StartFailed():
                 if task := books.tasks.get(event.task_id):
                     tasks.fail_start(task)
+            case events.KeptOpen():
+                if app := books.apps.get(event.app_id):
+                    app.open_until, self._apps.maybe_idle[app] = event.until, None
             case events.EvictionFailed():
                 if (task := books.tasks.get(event.task_id)) and task.leaving:
                     self._preemption.spare(task)
@@ -184,7 +187,7 @@ class Scheduler:
             case events.NodeChanged():
                 self._change_node(event.node, present=True)
             case events.NodeRemoved():
-                self._change_node(NodeSpec(event.name, {}, schedulable=False), present=False)
+                self._change_node(NodeSpec(event.name, {}), present=False)
             case events.ForeignChanged():
                 self._remove_foreign(event.task.id)
                 self._add_foreign(event.task, books.nodes.named(event.node))

@@ -23,14 +23,11 @@ Verdict = tuple[Cause, str, bool]  # The last says that it never fits.
 class _Pool:
     """The nodes that tasks with one filter may use, as they were when first asked for."""
 
-    def __init__(self, books: Books, task: Task, nodes: list[Node]) -> None:
-        spec, screen = task.spec, task.fit.screen
-        eligible = books.eligible_nodes(task)
-        self.excluded = Counter(
-            screen.filter.rejects(node.spec) or "" for node in eligible if screen.filter and not screen[node]
-        )
-        others = f"are not {spec.required_node}, which it requires" if spec.required_node else "are cordoned"
-        self.excluded[others] = len(nodes) - len(eligible)
+    def __init__(self, books: Books, task: Task) -> None:
+        screen, eligible = task.fit.screen, books.eligible_nodes(task)
+        self.excluded = Counter(screen.rejects(node) or "" for node in eligible if not screen[node])
+        others = len(books.nodes.ranked) - len(eligible)
+        self.excluded[f"are not {task.spec.required_node}, which it requires"] = others
         self.free = {node: node.free for node in eligible if screen[node]}
         self.most = {node: _most(books, node) for node in self.free}
         self.free_stock = Stock(books.lanes, self.free.values())
@@ -48,13 +45,11 @@ class Shortage:
 
     def __init__(self, books: Books) -> None:
         self._books = books
-        self._nodes: list[Node] = []
         self._pools: dict[tuple[NodeFilter | None, str], _Pool] = {}
 
     def survey(self, task: Task, ahead: list[Line]) -> Verdict:
         books, members = self._books, task.members
-        self._nodes = self._nodes or [node for node in books.nodes.by_name.values() if node.present]
-        if not self._nodes:
+        if not books.nodes.ranked:
             return (Cause.NO_NODE, "there are no nodes", False)
         seating = Seating(books, members)
         kinds = [(self._pool(alike[0]), alike[0].shape) for alike in seating.left.values()]
@@ -67,7 +62,7 @@ class Shortage:
                 books.unbook(member)
             return (Cause.TURN, "there is room for it, and it starts when its turn comes", False)
         if any(pool.free.get(node, node.free) != node.free for pool, _ in kinds for node in seating.needs):
-            self._nodes, self._pools = [], {}  # The asker has let scheduling go on meanwhile.
+            self._pools = {}  # The asker has let scheduling go on meanwhile.
             return self.survey(task, ahead)
         claims = (claim for node in seating.needs for claim in node.claims if claim.line in ahead)
         if claim := next(claims, None):
@@ -77,12 +72,12 @@ class Shortage:
     def _pool(self, task: Task) -> _Pool:
         key = (task.spec.node_filter, task.spec.required_node)
         if key not in self._pools:
-            self._pools[key] = _Pool(self._books, task, self._nodes)
+            self._pools[key] = _Pool(self._books, task)
         return self._pools[key]
 
     def _describe(self, members: list[Task], seating: Seating) -> str:
         left = [member for alike in seating.left.values() for member in alike]
-        whole = plural(len(self._nodes), "node")
+        whole = plural(len(self._books.nodes.ranked), "node")
         message = f"no node can take {format_resources(left[0].shape.resources)}: " + "; ".join(
             f"{number} of {whole} {_agree(reason, number)}"
             for reason, number in self._reasons(left[0]).most_common()

@@ -190,7 +190,7 @@ class Tasks:
             node = books.unbook(task)
             books.respecify(task, spec)
             books.book(task, node)
-            self._backlog.stirred = True
+            self._allocator.announce_room(node)  # New labels may let a neighbour in.
             if task.interval is not None:
                 task.interval = replace(task.interval, task=spec)
                 self._set_deadline(task, task.interval.start)

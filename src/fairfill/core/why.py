@@ -52,7 +52,7 @@ class Explainer:
         return waits + self._outside_backlog(app, position)
 
     def _forecast(self, batches: list[Batch]) -> dict[Batch, int]:
-        forecast, nodes = Forecast(self._books), self._books.nodes.schedulable()
+        forecast, nodes = Forecast(self._books), self._books.nodes.present()
         starts: dict[Batch, int] = {}
         depth = max(1, min(_FORECAST_DEPTH, 10_000 // (len(nodes) + 1)))
         for batch in batches:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice
@@ -36,7 +35,7 @@ class Task:
     waiting_since: int
     batch: Batch | None = None
     entry: Entry | None = None
-    judge: Hashable = None  # Once a judge has refused it, that judge; for a ticket, the ticket itself.
+    judge: object = None  # Once a judge has refused it, that judge; for a ticket, the ticket itself.
     node: Node | None = None
     interval: Interval | None = None
     leaving: str = ""  # Why it is being evicted.

@@ -56,6 +56,13 @@ class Ended(Struct, frozen=True):
     successor_within: int = 0  # How long a controller may take to retry it; the application stays open.
 
 
+class KeptOpen(Struct, frozen=True):
+    """A controller may add tasks until then, so the application stays open. A later one replaces it."""
+
+    app_id: str
+    until: int
+
+
 class EvictionFailed(Struct, frozen=True):
     task_id: str
     cause: str
@@ -117,6 +124,7 @@ Event = (
     | Started
     | StartFailed
     | Ended
+    | KeptOpen
     | EvictionFailed
     | Aborted
     | ForeignChanged

@@ -25,7 +25,10 @@ class NodeSpec(Struct, frozen=True, gc=False):
 
 
 class NodeFilter(Protocol):
-    """Rules that depend on the node alone. Equal filters share their verdicts, so each is hashable."""
+    """Rules that depend on the node alone. Equal filters share their verdicts, so each is hashable.
+
+    A filter also judges cordons. A task that has none takes no cordoned node.
+    """
 
     def __hash__(self) -> int: ...
 
@@ -45,7 +48,7 @@ class TaskSpec(Struct, frozen=True, gc=False):
     leads: bool = False  # It owns the other tasks, so its failure is the application's.
     may_preempt: bool = True
     preemptible: bool = True  # A preference: tasks that opt out are taken last.
-    required_node: str = ""  # It can run only there, even if the node is cordoned.
+    required_node: str = ""  # It can run only there.
     node_filter: NodeFilter | None = None
     neighbour_rules: Hashable = None  # Opaque here; `Surroundings` reads it.
     held_back: str = ""  # Why the driver does not want it placed yet.
