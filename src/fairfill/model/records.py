@@ -100,8 +100,10 @@ class AppRecord(Struct):
     held_rooms: Mapping[str, tuple[int, int]] = {}  # By task group: placeholders replaced, and released.
 
     def wait_time(self, now: int) -> int:
-        ends = (self.first_start, self.last_end, self.finished, now)
-        return max(0, next(end for end in ends if end is not None) - self.submitted)
+        for end in self.first_start, self.last_end, self.finished:
+            if end is not None:
+                return max(0, end - self.submitted)
+        return max(0, now - self.submitted)
 
     def elapsed_time(self, now: int) -> int:
         if self.first_start is None:
