@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import psutil
@@ -41,15 +42,14 @@ CASES = [
     ("Burstable", "Burstable", 0),
     ("Burstable", "Guaranteed", 0),
 ]
+DEFAULT = "the agent, default settings"
 
 
 def latency(plane, folder):
-    config = folder / "config.json"
-    config.write_text(json.dumps({"globalConfig": {"evictingConfig": {"evictingCPUHighWatermark": 100}}}))
     with AgentNode(plane, folder, cpu=CPUS) as node:
         node.scratch.set_weight("", 1000 * CPUS)
-        node.start(f"--config={config}")
-        runs = {case: {"alone": [], "weights": [], "agent": []} for case in CASES}
+        node.start()
+        runs = {case: defaultdict(list) for case in CASES}
         for seed in range(ROUNDS):
             for case in CASES:
                 for setup, result in one_round(node, seed, *case):
@@ -57,13 +57,13 @@ def latency(plane, folder):
     for (service, hogs, quiet), setups in runs.items():
         print(f"{service} service, {hogs} hogs" + f", {quiet} quiet online Burstable pods" * bool(quiet))
         # A machine's noise drifts, so each run is compared with the service alone just before it.
-        alone = [p99 for p99, _ in setups["alone"]]
+        alone = [p99 for p99, _ in setups.pop("alone")]
         report(f"  alone: p99 {min(alone):.1f} to {max(alone):.1f} ms", "")
-        for setup, label in (("weights", "Kubernetes' own weights"), ("agent", "with the agent")):
-            p99s, busy = zip(*setups[setup], strict=True)
+        for setup, results in setups.items():
+            p99s, busy = zip(*results, strict=True)
             ratio = statistics.median(p99 / base for p99, base in zip(p99s, alone, strict=True))
-            work = f"  {label}: p99 {min(p99s):.1f} to {max(p99s):.1f} ms, {statistics.median(busy):.0%} busy"
-            met = ratio <= 1.5 and statistics.median(busy) >= 0.95 if setup == "agent" else None
+            work = f"  {setup}: p99 {min(p99s):.1f} to {max(p99s):.1f} ms, {statistics.median(busy):.0%} busy"
+            met = ratio <= 1.5 and statistics.median(busy) >= 0.95 if setup == DEFAULT else None
             report(work, f"{ratio:.2f}x alone", "1.5x at 95% busy", met)
 
 
@@ -80,17 +80,23 @@ def one_round(node, seed, service_class, hog_class, quiet):
     pods.append(node.add(sized_pod("hogs", hog_class, offline=True, **HOGS[hog_class])))
     for _ in range(2 * CPUS):
         scratch.start(pods[-1].main, SPIN)
-    yield "weights", measure(service, seed)
+    yield "Kubernetes' own weights", measure(service, seed)
     switch(node, on=True)
-    yield "agent", measure(service, seed)
+    yield DEFAULT, measure(service, seed)
+    if hog_class == "BestEffort":
+        switch(node, on=True, watermark="80")
+        eventually(lambda: scratch.quota(pods[-1].group))
+        yield "the agent, CPU watermark set to 80", measure(service, seed)
     switch(node, on=False)
     for pod in pods:
         node.kubelet.remove(pod)
         node.cluster.delete(f"{PODS}/{pod.pod['metadata']['name']}")
 
 
-def switch(node, on):
-    node.cluster.patch(f"{NODES}/n1", {"metadata": {"labels": {"volcano.sh/oversubscription": str(on)}}})
+def switch(node, on, watermark=None):
+    labels = {"volcano.sh/oversubscription": str(on)}
+    annotations = {"volcano.sh/evicting-cpu-high-watermark": watermark}
+    node.cluster.patch(f"{NODES}/n1", {"metadata": {"labels": labels, "annotations": annotations}})
     eventually(lambda: node.controls()["cpu-qos"]["state"] == ("enforced" if on else "off"))
     time.sleep(0.1)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fairfill.agent import doctor
+from fairfill.agent import doctor, embedded
 from fairfill.agent.embedded import EmbeddedAgent
 from fairfill.linux.cgroups import Tree
 from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, MEMORY, VCORE
@@ -120,7 +120,9 @@ def test_an_ordinary_user_lends_measures_and_evicts_without_a_cgroup(scratch, tm
         os.chdir(tmp_path)
         os.chown(tmp_path, NOBODY, NOBODY)
         os.setuid(NOBODY)
-        agent = EmbeddedAgent(Path(), "here", CAPACITY, meter=lambda: (0, used[0], 2**30 - used[0]))
+        embedded.machine_capacity = lambda: CAPACITY
+        embedded.MachineMeter = lambda: lambda: (0, used[0], 2**30 - used[0])
+        agent = EmbeddedAgent(Path(), "here", CAPACITY)
         assert "unsupported" in {control.state for control in agent.controls()}
         _, confinement = start(agent, "a/0", {BATCH_CPU: 100}, f"({SPIN}) & wait")
         assert (confinement.join, confinement.sched_idle, confinement.oom_score_adj) == ([], True, 1000)

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairfill.colocation.policy import Control, Policy, ThrottlePolicy
-from fairfill.colocation.squeeze import LEAST_CAP, Demand, divide, next_budget
+from fairfill.colocation.squeeze import LEAST_CAP, Demand, divide, is_strained, next_budget
 
 EVICTING = Policy(frozenset({Control.EVICTION}))
 
@@ -28,6 +28,19 @@ def test_a_stalling_service_halves_it_but_cannot_starve_offline_work():
     assert step(4800, online=3000, stall=0.1) == 4800
     assert step(4800, online=3000, stall=0.5) == 2400
     assert step(1300, online=3000, stall=0.5) == 1200
+
+
+def test_strain_lasts_from_a_stall_or_a_full_node_until_the_budget_has_recovered():
+    def strained(before, budget, online=3000, stall=0.0):
+        return is_strained(before, budget, 10_000, online, stall, EVICTING)
+
+    assert [strained(False, 2400), strained(False, 4800, stall=0.1)] == [False, False]
+    assert [strained(False, 2400, stall=0.5), strained(False, 0, online=8000)] == [True, True]
+    assert [strained(True, 2400), strained(True, 4800, stall=0.1), strained(True, 4800)] == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_unknown_use_is_taken_for_pressure():

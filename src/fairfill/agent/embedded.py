@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from fairfill.agent.capabilities import PODS_ONLY, without_cgroups
 from fairfill.agent.enforcer import Enforcer, Layout
-from fairfill.agent.keeper import TICK_SECONDS, Keeper, clock
+from fairfill.agent.keeper import FIRST_TICK_SECONDS, TICK_SECONDS, Keeper, clock
 from fairfill.agent.tenants import Gauge, Tenant
 from fairfill.colocation.governor import NOTHING
 from fairfill.colocation.lending import most_lendable
@@ -20,7 +20,7 @@ from fairfill.colocation.plans import FIRST_TO_DIE
 from fairfill.colocation.policy import Control, Pace
 from fairfill.colocation.workloads import Size, Workload
 from fairfill.config.agent import AgentConfig
-from fairfill.config.agent_document import DEFAULTS, Fields
+from fairfill.config.agent_document import MACHINE_DEFAULTS
 from fairfill.config.agent_live import LiveAgentConfig
 from fairfill.config.agent_policy import FEATURES, OVERSUBSCRIPTION_LABEL, policy_for
 from fairfill.linux.cgroups import Tree
@@ -44,13 +44,7 @@ PACE = Pace(
     evict_after=30 * SECOND,
     cool_down=30 * SECOND,
 )
-# Here the watermarks cover the whole machine, where on a node they cover only what is set aside for pods.
-MACHINE_DEFAULTS: Fields = DEFAULTS | {
-    ("evictingConfig", "evictingCPUHighWatermark"): 95,
-    ("evictingConfig", "evictingMemoryHighWatermark"): 85,
-}
 _FEATURES = frozenset(FEATURES) - {"NetworkQoS", "CPUBurst", "MemoryQoSV2"}
-_FIRST_TICK_SECONDS = 0.3
 _SECONDS_TO_EMPTY = 5
 
 
@@ -69,16 +63,7 @@ class Remains(Struct, frozen=True):
 
 
 class EmbeddedAgent:
-    def __init__(
-        self,
-        state: Path,
-        node: str,
-        capacity: Resources,
-        config_file: Path | None = None,
-        *,
-        evict_after: int = PACE.evict_after,
-        meter: Callable[[], Sequence[int]] | None = None,
-    ) -> None:
+    def __init__(self, state: Path, node: str, capacity: Resources, config_file: Path | None = None) -> None:
         state = state / "agent"
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._node, self._capacity, self._config_file = node, capacity, config_file
@@ -86,21 +71,19 @@ class EmbeddedAgent:
         if config_file:
             self._config.open(config_file)
         # The server may be told to schedule more or less than there is; pressure depends on what there is.
-        self._machine = capacity if meter else machine_capacity()
-        meter = meter or MachineMeter()
-        self._groups: JobGroups | None = None
+        self._machine = machine_capacity()
+        self.groups: JobGroups | None = None
         self._lacking: list[ControlStatus] = []
         self._gauge: Gauge = Families()
         enforcer = None
         try:
-            groups = self._groups = JobGroups(state)
+            groups = self.groups = JobGroups(state)
             self._gauge = groups.tree
             at_the_root = groups.tree.cpu == Tree.mounted().cpu
             enforcer = Enforcer(Layout(groups.tree, groups.kernel, [groups.online], {}, at_the_root), state)
         except OSError as error:
             self._lacking = without_cgroups(error)
-        pace = structs.replace(PACE, evict_after=evict_after)
-        self._keeper = Keeper(state, pace, meter, self._gauge, enforcer, counts_cache=False)
+        self._keeper = Keeper(state, PACE, MachineMeter(), self._gauge, enforcer, counts_cache=False)
         self._lent = NOTHING
         self._configure()
 
@@ -131,12 +114,12 @@ class EmbeddedAgent:
 
     def watch(self, task_id: str, supervisor: int) -> None:
         """Without a cgroup, the task is measured as the descendants of its supervisor."""
-        if self._groups is None and (tenant := self._keeper.tenants.get(task_id)):
+        if self.groups is None and (tenant := self._keeper.tenants.get(task_id)):
             self._keeper.update(tenant.workload, str(supervisor))
 
     async def release(self, task_id: str) -> Remains:
         """Kill what is left of the task, and remove its cgroup."""
-        tenant, groups = self._keeper.tenants.get(task_id), self._groups
+        tenant, groups = self._keeper.tenants.get(task_id), self.groups
         group = groups.find(task_id) if groups else None
         out_of_memory = False
         if groups and group:
@@ -172,7 +155,7 @@ class EmbeddedAgent:
         self, on_report: Callable[[AgentReport], object], on_evict: Callable[[str, str, bool], object]
     ) -> None:
         self._keeper.tick()
-        await asyncio.sleep(_FIRST_TICK_SECONDS)
+        await asyncio.sleep(FIRST_TICK_SECONDS)
         while True:
             if self._config_file and self._config.poll(self._config_file):
                 self._configure()
@@ -189,8 +172,8 @@ class EmbeddedAgent:
     def close(self) -> None:
         """Jobs outlive the server, and so do their cgroups and limits."""
         self._keeper.stop()
-        if self._groups:
-            self._groups.tidy()
+        if self.groups:
+            self.groups.tidy()
 
     def _configure(self) -> None:
         config, labels = self._config.current or AgentConfig(), {OVERSUBSCRIPTION_LABEL: "true"}
@@ -199,11 +182,11 @@ class EmbeddedAgent:
         self._keeper.configure(policy, self._machine)
 
     def _make_group(self, task_id: str, offline: bool) -> tuple[str, list[str]]:
-        if self._groups is None:
+        if self.groups is None:
             return "0", []
-        group = self._groups.group(task_id, offline)
-        self._groups.tree.create(group)
-        return group, [f"{folder}/cgroup.procs" for folder in self._groups.tree.folders(group)]
+        group = self.groups.group(task_id, offline)
+        self.groups.tree.create(group)
+        return group, [f"{folder}/cgroup.procs" for folder in self.groups.tree.folders(group)]
 
     def _report(self) -> AgentReport:
         status = self._keeper.status(self._node, self.controls())

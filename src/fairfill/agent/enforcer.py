@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from fairfill.agent.tenants import Tenant
-from fairfill.colocation.knobs import Kernel
+from fairfill.colocation.knobs import Kernel, Knob
 from fairfill.colocation.plans import Mix, Planner
 from fairfill.colocation.policy import Control, Policy
 from fairfill.colocation.squeeze import Demand, divide
@@ -39,6 +39,15 @@ class Enforcer:
 
     def failures(self) -> list[Failure]:
         return [failure for each in self._settings.failures.values() for failure in each]
+
+    def works(self, control: Control) -> bool:
+        return all(failure.control is not control for failure in self.failures())
+
+    def outranks_offline_work(self) -> bool:
+        """Whether priorities alone give every online workload a CPU before any offline one."""
+        planner = self._planner
+        has_weights = Knob.WEIGHT in planner.kernel.knobs
+        return has_weights and planner.ranks and planner.mix.can_be_ranked and self.works(Control.CPU_QOS)
 
     def replan(self, policy: Policy, workloads: Sequence[Workload]) -> bool:
         """Whether the plan of every workload may have changed."""

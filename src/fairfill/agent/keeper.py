@@ -23,6 +23,7 @@ from fairfill.model.records import Measurement
 from fairfill.model.resources import MEMORY, VCORE, Resources
 
 TICK_SECONDS = 1.0
+FIRST_TICK_SECONDS = 0.3  # A rate needs two readings.
 # Tenants take turns to be read back, so a tick costs the same however many there are.
 VISITS_PER_TICK = 4
 # The runtime may still be writing to a new cgroup, so a change is looked at again on the next ticks.
@@ -130,9 +131,7 @@ class Keeper:
         offline = [tenant for tenant in self.tenants.values() if tenant.workload.offline]
         evictions = self._decide(now, offline, turn)
         if self._enforcer and Control.CPU_THROTTLE in self.policy.controls:
-            # It takes CPU to shut down, and even to give back memory.
-            leaving = {each.workload.id for each in offline if self.governor.is_leaving(each.workload)}
-            self._enforcer.squeeze(now, offline, self.governor.budget, self.policy.throttle.jitter, leaving)
+            self._squeeze(now, self._enforcer, offline)
         if now - self._saved_at > BETWEEN_SAVES:
             self._save(now)
         return evictions
@@ -205,9 +204,17 @@ class Keeper:
             return []
         if self._reclaimer and not self.policy.controls.isdisjoint({Control.MEMORY_QOS, Control.EVICTION}):
             self._reclaimer.consider(now, self.sample, high, offline)
-        failures = self._enforcer.failures() if self._enforcer else []
-        squeeze_works = all(failure.control is not Control.CPU_THROTTLE for failure in failures)
+        squeeze_works = self._enforcer is None or self._enforcer.works(Control.CPU_THROTTLE)
         return self.governor.observe(now, self.sample, self.policy, squeeze_works)
+
+    def _squeeze(self, now: int, enforcer: Enforcer, offline: list[Tenant]) -> None:
+        governor, throttle = self.governor, self.policy.throttle
+        # Work that comes back from throttling can take a whole kernel tick from a service, whatever its
+        # rank. So where priorities are enough, a quota would only raise the service's p99.
+        needed = throttle.asked_for or governor.strained or not enforcer.outranks_offline_work()
+        # It takes CPU to shut down, and even to give back memory.
+        leaving = {each.workload.id for each in offline if governor.is_leaving(each.workload)}
+        enforcer.squeeze(now, offline, governor.budget if needed else None, throttle.jitter, leaving)
 
     def _save(self, now: int) -> None:
         self._saved_at = now

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from fairfill.agent.evictor import Evictor
-from fairfill.agent.keeper import STALE_AFTER, TICK_SECONDS, clock
+from fairfill.agent.keeper import FIRST_TICK_SECONDS, STALE_AFTER, TICK_SECONDS, clock
 from fairfill.agent.network import BANDWIDTH_ANNOTATION, NetworkQos
 from fairfill.agent.node_status import Publisher, is_lender
 from fairfill.agent.options import Options
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 
 # Changes come in bursts, and the runtime needs a moment to fill a cgroup that it has just made.
 SETTLE_SECONDS = 0.02
-FIRST_TICK_SECONDS = 0.3
 _NEEDS_RBAC = "give the agent's service account the rights in the chart's role"
 
 

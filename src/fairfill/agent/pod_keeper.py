@@ -36,7 +36,8 @@ class PodKeeper(Keeper):
         self._missing = f"there is no kubepods cgroup in {tree.cpu}"
         enforcer = None
         if found:
-            enforcer = Enforcer(Layout(tree, probe(tree, found.top), found.roots, found.tiers), state)
+            layout = Layout(tree, probe(tree, found.top), found.roots, found.tiers, not system_usage)
+            enforcer = Enforcer(layout, state)
         super().__init__(state, pace, self._read, tree, enforcer, counts_cache=not system_usage)
 
     def house(self, workload: Workload) -> None:

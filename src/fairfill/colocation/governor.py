@@ -7,7 +7,7 @@ from msgspec import Struct
 from fairfill.colocation.eviction import Alarm, Candidate, Use, choose_victims, memory_shortfall
 from fairfill.colocation.lending import Average, Predictor
 from fairfill.colocation.policy import Control, Pace, Policy
-from fairfill.colocation.squeeze import next_budget
+from fairfill.colocation.squeeze import is_strained, next_budget
 from fairfill.colocation.workloads import Workload
 from fairfill.model.durations import SECOND
 from fairfill.model.resources import LENT, MEMORY, VCORE, Resources, format_amount
@@ -51,6 +51,7 @@ class Eviction(Struct, frozen=True):
 class Governor:
     def __init__(self, pace: Pace, history: History | None = None) -> None:
         self.budget: int | None = None
+        self.strained = False  # Priorities alone are not enough for online work.
         self.lent = NOTHING
         self.paused = "the node has not been measured yet"
         self._pace = pace
@@ -68,14 +69,15 @@ class Governor:
 
     def go_blind(self, policy: Policy, why: str) -> None:
         self.budget = next_budget(self.budget, 0, None, 0, policy)
-        self.lent, self.paused = NOTHING, why
+        self.lent, self.paused, self.strained = NOTHING, why, True
 
     def observe(self, now: int, sample: Sample, policy: Policy, squeeze_works: bool = True) -> list[Eviction]:
         cpu, memory = sample.cpu, sample.memory
         budget = next_budget(self.budget, cpu.capacity, cpu.online, sample.stall, policy)
         self.budget = budget if Control.CPU_THROTTLE in policy.controls else None
+        self.strained = is_strained(self.strained, budget, cpu.capacity, cpu.online, sample.stall, policy)
         self._online_cpu.add(cpu.online, sample.elapsed)
-        # What offline work took beyond its budget, the squeeze is about to mend.
+        # What offline work takes beyond its budget, it gives up as soon as online work wants it.
         offline = min(cpu.offline, budget) if squeeze_works else cpu.offline
         self._offline_cpu.add(offline, sample.elapsed)
         uses = {VCORE: Use(cpu.capacity, int(self._online_cpu.value), int(self._offline_cpu.value))}

@@ -44,6 +44,13 @@ class Mix(Struct, frozen=True):
         cores = -(-max(_burstable_requests(workloads), default=0) // 1000)
         return Mix(online, offline, max(1, BOOST >> max(0, cores - 1).bit_length()))
 
+    @property
+    def can_be_ranked(self) -> bool:
+        """Beside Burstable services, no weight of `besteffort` suits both them and the services in it."""
+        if not {Tier.BEST_EFFORT, Tier.BURSTABLE} <= self.online:
+            return True
+        return Tier.BURSTABLE not in self.offline and len(self.offline) < 2
+
     def boost(self, tier: Tier) -> int:
         """An idle cgroup still weighs 3, against a BestEffort pod's 2, so online siblings are scaled up.
 
@@ -62,6 +69,10 @@ class Planner(Struct, frozen=True):
     controls: frozenset[Control]
     mix: Mix
     ranks_everyone: bool = True  # False where online work runs outside the cgroups that are planned.
+
+    @property
+    def ranks(self) -> bool:
+        return self.ranks_everyone and Control.CPU_QOS in self.controls
 
     def for_tiers(
         self, workloads: Sequence[Workload], roots: Sequence[str], tiers: Mapping[Tier, str], was: Baseline
@@ -128,8 +139,7 @@ class Planner(Struct, frozen=True):
     def _squeeze(self, plan: Plan, housed: Housed, group: str, cap: int, was: Baseline) -> None:
         if cap >= min(_millicores(plan, each, was) for each in {group, housed.group}):
             return
-        outranked = self.ranks_everyone and Control.CPU_QOS in self.controls
-        period = USUAL_PERIOD if outranked or cap * SHORT_PERIOD < 2000 * LEAST_QUOTA else SHORT_PERIOD
+        period = USUAL_PERIOD if self.ranks or cap * SHORT_PERIOD < 2000 * LEAST_QUOTA else SHORT_PERIOD
         below = [g for g, _ in housed.containers if group == housed.group and not self.kernel.v2]
         for each in [group, *(g for g in below if cap < _millicores(plan, g, was) < UNLIMITED)]:
             _set_bandwidth(plan, each, cap, period, Control.CPU_THROTTLE)

@@ -43,6 +43,12 @@ def next_budget(budget: int | None, capacity: int, online: int | None, stall: fl
     return min(spare, budget + max(budget, capacity // 2) * policy.throttle.recover // 100)
 
 
+def is_strained(before: bool, budget: int, capacity: int, online: int, stall: float, policy: Policy) -> bool:
+    """From when online work stalls or needs the whole node, until the budget has recovered."""
+    spare = ceiling(capacity, policy) - online
+    return spare <= 0 or stall > STALL_BACK_OFF or (before and (stall > STALL_HOLD or budget < spare))
+
+
 def divide(
     budget: int, demands: Mapping[str, Demand], caps: Mapping[str, int], jitter: int
 ) -> dict[str, int]:

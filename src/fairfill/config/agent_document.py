@@ -42,6 +42,11 @@ BLOCKS: dict[str, dict[str, Value]] = {
     },
 }
 DEFAULTS: Fields = {(block, name): value for block, each in BLOCKS.items() for name, value in each.items()}
+# Under `fairfill serve` the watermarks cover the whole machine, and on a node only what is left for pods.
+MACHINE_DEFAULTS: Fields = DEFAULTS | {
+    ("evictingConfig", "evictingCPUHighWatermark"): 95,
+    ("evictingConfig", "evictingMemoryHighWatermark"): 85,
+}
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 
 
