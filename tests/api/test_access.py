@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from fairfill.api.access import Gate, TokenFile
+from fairfill.api.access import TokenFile
 from fairfill.api.server import locate
 from fairfill.client.api import ApiError, Client
 from fairfill.model.access import AccessUnavailable, Caller
@@ -26,8 +26,6 @@ WITH_LIMITS = ON_DEMAND + "            limits: [{users: [secret-bob], maxapplica
 
 class Accounts:
     """Tokens as a cluster might give them."""
-
-    needs_tls = True
 
     async def identify(self, token):
         if token == "unreachable":
@@ -161,9 +159,6 @@ def test_an_agent_reports_only_for_its_own_node_and_the_tasks_on_it(tmp_path):
         site.end("here-0")
         assert report("node-1", "agent-node-1", cpu_time=6) == 204
         assert site.app("here")["measured"]["cpuTime"] == 6
-
-        with pytest.raises(Exception, match="only over TLS"):
-            site.wait(Gate(Accounts(), False).admit("Bearer agent-node-1", confidential=False, writes=False))
 
 
 def make_certificate(path):

@@ -87,7 +87,7 @@ def test_a_reader_that_falls_out_of_the_ring_is_told_so(tmp_path, monkeypatch):
 
 
 def test_a_reader_that_stops_reading_holds_up_nothing_and_is_dropped(site, monkeypatch, caplog):
-    monkeypatch.setattr("fairfill.api.transport.STALLED_READER_SECONDS", 0.2)
+    monkeypatch.setattr("fairfill.api.connections.SLOW_PEER_SECONDS", 0.2)
     log = site.backend.events
     with socket.create_connection(("127.0.0.1", site.http.base_url.port)) as deaf:
         deaf.sendall(b"GET /ws/v1/events/stream HTTP/1.1\r\nHost: localhost\r\n\r\n")

@@ -29,8 +29,8 @@ def test_the_health_check_finds_books_that_do_not_add_up(site):
     node = site.scheduler._books.nodes.by_name["node-1"]
     site.call(node.tasks.popitem)
     failing = site.failing_checks()
-    assert failing.keys() == {"Scheduling errors", "Orphan allocation on app check"}
-    assert failing["Orphan allocation on app check"] == "job-1"
+    assert failing.keys() == {"Scheduling errors", "Consistency of data", "Orphan allocation on app check"}
+    assert failing["Orphan allocation on app check"] == "application job: task job-1 is not on its node"
     assert metric(site, "fairfill_health_check", check="Scheduling errors") == 0
 
 

@@ -1,16 +1,18 @@
 """Who may ask what: the Host check, bearer tokens, and the token file of a server on one machine."""
 
 import hmac
-import ipaddress
 import os
 import secrets
 import socket
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from litestar.connection import ASGIConnection
 from litestar.exceptions import HTTPException
 
+from fairfill.client.addresses import is_loopback, parse_address, stays_on_machine
 from fairfill.model.access import ANY_NODE, Access, AccessUnavailable, Caller
 from fairfill.model.errors import UserError
 
@@ -21,8 +23,6 @@ MAX_TOKEN_LENGTH = 16_384
 
 class TokenFile:
     """One secret, which sees everything and signs a narrower token for each user. Delete it to revoke all."""
-
-    needs_tls = False
 
     def __init__(self, path: Path) -> None:
         try:
@@ -62,17 +62,18 @@ class Gate:
     def knows_host(self, header: str) -> bool:
         """A page on another site can point its own name at this server, but cannot send a bare address."""
         name = _host_name(header)
-        return name in self._hosts or "*" in self._hosts or _address(name) is not None
+        return name in self._hosts or "*" in self._hosts or parse_address(name) is not None
 
     async def admit(self, authorization: str, confidential: bool, writes: bool) -> Caller:
         if self._open_reading and not writes:
             return ANYONE
+        if not confidential:  # Before a token is asked for, so that nobody is led to send one.
+            message = "Other machines may sign in only over TLS: start the server with --tls-cert"
+            raise _unauthorized(message)
         scheme, _, token = authorization.strip().partition(" ")
         token = token.strip()
         if scheme.lower() != "bearer" or not token:
             raise _unauthorized("A token is needed: send the header `Authorization: Bearer TOKEN`")
-        if self._access.needs_tls and not confidential:
-            raise _unauthorized("Tokens are taken only over TLS: start the server with --tls-cert")
         try:
             caller = await self._access.identify(token) if len(token) <= MAX_TOKEN_LENGTH else None
         except AccessUnavailable:
@@ -82,16 +83,19 @@ class Gate:
         return caller
 
 
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address is not None and (getattr(address, "ipv4_mapped", None) or address).is_loopback
+def is_confidential(connection: ASGIConnection[Any, Any, Any, Any]) -> bool:
+    """Whether a token came without crossing a network in the clear.
 
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
+    A caller who lies in a header exposes only their own token, so proxies and tunnels are believed.
+    """
+    scope, headers = connection.scope, connection.headers
+    own, peer, host = scope["server"], scope["client"], _host_name(headers.get("host", ""))
+    return (
+        "https" in (scope["scheme"], headers.get("x-forwarded-proto", "").partition(",")[0].strip().lower())
+        or host == "localhost"
+        or is_loopback(host)
+        or bool(own and peer and stays_on_machine(own[0], peer[0]))
+    )
 
 
 def _host_name(header: str) -> str:

@@ -10,8 +10,9 @@ from litestar.exceptions import HTTPException
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp, ControllerRouterHandler
 
-from fairfill.api.access import Gate, is_loopback
+from fairfill.api.access import Gate, is_confidential
 from fairfill.api.backend import Backend
+from fairfill.api.pacing import InProgress, give_way
 from fairfill.api.responses import AnyRequest, JsonLine, answer_error, not_found
 from fairfill.api.routes import ROUTES
 from fairfill.api.routes.openapi import openapi_route
@@ -19,26 +20,27 @@ from fairfill.api.transport import with_transport
 from fairfill.client.wire import PARTITION
 from fairfill.model.access import Caller
 
-MAX_BODY_BYTES = 4 * 1024 * 1024
-
 
 def build_app(backend: Backend, gate: Gate, routes: Sequence[ControllerRouterHandler] = ()) -> ASGIApp:
     """A route is closed unless its `opt` opens it: see `fairfill.api.routes.options`."""
+    in_progress = InProgress()
 
     async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
         if handler.opt.get("public"):
             return
-        peer = connection.client.host if connection.client else ""
-        confidential = connection.scope["scheme"] == "https" or is_loopback(peer)
-        authorization = connection.headers.get("authorization", "")
-        caller = await gate.admit(authorization, confidential, writes=bool(handler.opt.get("writes")))
+        authorization, writes = connection.headers.get("authorization", ""), bool(handler.opt.get("writes"))
+        caller = await gate.admit(authorization, is_confidential(connection), writes)
         connection.scope["user"] = caller
         if handler.opt.get("operators") and not caller.sees_all:
             raise HTTPException("Only callers who may see every application may read this", status_code=403)
         if connection.path_params.get("partition", PARTITION).lower() != PARTITION:
             raise not_found("Partition")
+        if not handler.opt.get("endless"):
+            in_progress.enter(caller)
         if not handler.opt.get("early"):
             await backend.until_ready()
+        if not writes:  # Agents' reports are quick, and too many to wait for a step of the engine each.
+            await give_way()
 
     async def the_backend() -> Backend:
         return backend
@@ -54,7 +56,6 @@ def build_app(backend: Backend, gate: Gate, routes: Sequence[ControllerRouterHan
         dependencies=dependencies,
         response_class=JsonLine,
         exception_handlers={Exception: answer_error},
-        request_max_body_size=MAX_BODY_BYTES,
         logging_config=None,
         openapi_config=None,
     )

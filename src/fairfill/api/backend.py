@@ -16,11 +16,11 @@ from fairfill.api.agents import Agents
 from fairfill.api.archive import Archive
 from fairfill.api.events import EventLog
 from fairfill.api.follower import Follower
-from fairfill.api.listing import Listing
+from fairfill.api.nodes import each_node
+from fairfill.api.pacing import Throttled, paced
 from fairfill.api.queues import root_queue
 from fairfill.api.surveyor import Surveyor
 from fairfill.api.tally import Tally
-from fairfill.api.throttle import Throttled, paced
 from fairfill.api.waits import Waits
 from fairfill.client.wire.monitoring import QUEUE_FILE_CHECK, CapacitySample, HealthCheck
 from fairfill.config.live import LiveConfig
@@ -32,6 +32,7 @@ from fairfill.model.durations import MILLISECOND
 from fairfill.model.events import Event
 from fairfill.model.prices import Prices
 from fairfill.model.records import FINAL_STATES, Journal
+from fairfill.model.views import QueueView
 from fairfill.runtime.engine import Engine
 from fairfill.runtime.recorder import LedgerRecorder
 
@@ -58,21 +59,20 @@ class Backend:
         self.started = engine.now()
         self.ready: Callable[[], bool] = lambda: engine.scheduling
         self.checks: list[Callable[[], HealthCheck]] = []
-        self.one_at_a_time = asyncio.Lock()  # For work in a thread, which takes turns with the engine.
+        # Work in a thread takes turns with the engine, so there is only one of each kind at a time.
+        self.scraping, self.validating = asyncio.Lock(), asyncio.Lock()
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
 
         self.archive = Archive(ledger, recorder)
         self.waits = Waits(engine)
-        self.listing = Listing(engine, self.archive, self.waits)
         self.agents = Agents(engine, recorder)
         self.events = EventLog()
         self.tally = Tally(self.started)
         self.history = history.History()
-        self.surveyor = Surveyor(engine, self.events, self.tally)
+        self._surveyor = Surveyor(engine, self.events, self.tally)
         self._follower = Follower(engine, self.events, self.tally)
         self._audit = Throttled(lambda: health.audit(engine), share=0.003)
-        self.sample = Throttled(self._sample, share=0.02)
         self._fault = ""
         engine.observers.append(self._observe)
 
@@ -84,9 +84,9 @@ class Backend:
                 raise HTTPException("This server is starting, or is a standby", status_code=503)
             await asyncio.sleep(0.02)
 
-    def health(self, caller: Caller) -> list[HealthCheck]:
+    async def health(self, caller: Caller) -> list[HealthCheck]:
         checks = [
-            *self._audit.get(),
+            *await self._audit.get(),
             health.failed_nodes(list(self.agents.all(self.engine.now()))),
             health.check(QUEUE_FILE_CHECK, "The latest change to it is in force", [self.queue_file.error]),
             health.check("Ledger", "Everything that happens can be stored", [self.recorder.error]),
@@ -98,21 +98,21 @@ class Backend:
 
     async def survey(self) -> CapacitySample:
         """Look at what the core does not announce, tell of its changes as events, and sum it up."""
-        views, now = self.engine.scheduler.views, self.engine.now()
-        nodes = []
-        async for name in paced(list(self.surveyor.nodes)):
-            if view := views.node(name):
-                self.surveyor.survey_node(view, now)
-                nodes.append(view)
-        now = self.engine.now()
-        self.surveyor.survey_queues(now)
+        async for view in paced(each_node(self.engine)):
+            self._surveyor.survey_node(view, self.engine.now())
         if self.events.streams:
-            self.explain_waits()
-        return history.sample(root_queue(self.engine), nodes, self.agents.all(now), now)
+            await self.explain_waits()
+        root = await root_queue(self.engine)
+        self._surveyor.survey_queues(root, self.engine.now())
+        return self.sample(root)
 
-    def explain_waits(self) -> None:
+    def sample(self, root: QueueView) -> CapacitySample:
+        now = self.engine.now()
+        return history.sample(root, self.engine.scheduler.views.occupied(), self.agents.all(now), now)
+
+    async def explain_waits(self) -> None:
         """Tell as events why applications wait. That takes work, so it is done only for a reader."""
-        self._follower.explain(self.waits.by_application(), self.engine.now())
+        self._follower.explain(await self.waits.by_application(), self.engine.now())
 
     async def keep_up(self) -> None:
         while not self.ready():
@@ -128,13 +128,17 @@ class Backend:
         self.events.close()
         self.archive.close()
 
-    def _sample(self) -> CapacitySample:
-        now, views = self.engine.now(), self.engine.scheduler.views
-        return history.sample(root_queue(self.engine), views.nodes(), self.agents.all(now), now)
-
     async def _do_chores(self, second: int) -> None:
         # A survey reads every node, so a large cluster gets fewer of them.
-        if second % (history.SAMPLE_SECONDS if len(self.surveyor.nodes) < LARGE_CLUSTER else 60) == 0:
+        if (
+            second
+            % (
+                history.SAMPLE_SECONDS
+                if len(self.engine.scheduler.views.node_specs()) < LARGE_CLUSTER
+                else 60
+            )
+            == 0
+        ):
             self.history.add(await self.survey())
         if second % 60 == 59:
             self._follower.tidy(self.engine.now())
@@ -150,10 +154,9 @@ class Backend:
         for record in journal.apps:
             if record.state in FINAL_STATES:
                 self.archive.add(record)
-                self.listing.forget(record.run)
         try:
             self.agents.observe(events, journal.intervals)
-            self.surveyor.observe(events, journal)
+            self._surveyor.observe(events, journal)
             self._follower.observe(events, decisions, journal)
         except Exception as error:  # A fault in the telling must not stop the scheduling.
             if not self._fault:

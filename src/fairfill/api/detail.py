@@ -5,8 +5,9 @@ from operator import methodcaller
 from msgspec.structs import replace
 
 from fairfill.api import tasks
-from fairfill.api.applications import application, finished_view
+from fairfill.api.applications import application, finished_view, with_tasks
 from fairfill.api.backend import Backend
+from fairfill.api.pacing import paced
 from fairfill.api.responses import not_found
 from fairfill.api.waits import Diagnosis
 from fairfill.client.wire.apps import ApplicationDetail
@@ -20,36 +21,34 @@ TASKS_PER_PAGE = 10_000
 RUNS_SEARCHED = 10_000
 
 
-async def describe(
-    backend: Backend, caller: Caller, app_id: str, queue: str | None, run: int | None, skipped: int
-) -> tuple[ApplicationDetail, bool]:
-    """The latest run that the caller may see, and whether more tasks follow those shown."""
-    view = await _find(backend, caller, app_id, queue, run)
-    now = backend.engine.now()
-    waits = backend.engine.scheduler.why(app_id, now) if view.record.state not in FINAL_STATES else []
-    shown = application(ApplicationDetail, view, Diagnosis(waits, now), now)
+async def describe(backend: Backend, caller: Caller, view: AppView, skipped: int, brief: bool) -> object:
+    """With a page of its tasks' runs, ready to be streamed."""
+    record, now = view.record, backend.engine.now()
+    waits = backend.engine.scheduler.why(record.spec.id, now) if record.state not in FINAL_STATES else []
+    shown = application(ApplicationDetail, view, now)
     shown.waiting = [tasks.waiting(wait) for wait in waits]
+    whole = shown if brief else with_tasks(shown, view, Diagnosis(waits, now))
 
     # The ledger is read later than the books, so it is trusted only for what had ended by then.
-    run, opened = view.record.run, view.record.intervals
-    page = range(skipped, min(opened, skipped + TASKS_PER_PAGE))
+    page = range(skipped, min(record.intervals, skipped + TASKS_PER_PAGE))
     running = {interval.number: interval for interval in view.running if interval.number in page}
     stored: list[TaskRecord] = []
     try:
         if page:
             await backend.archive.save()
-            stored = await backend.archive.read(lambda ledger: ledger.tasks(run, skipped - 1, len(page)))
+            stored = await backend.archive.read(methodcaller("tasks", record.run, skipped - 1, len(page)))
     except LedgerError as error:
         shown.incomplete = public_reason(str(error), caller)
-    records = {number: TaskRecord(interval, None) for number, interval in running.items()}
-    for each in stored:
+    runs = {number: TaskRecord(interval, None) for number, interval in running.items()}
+    async for each in paced(stored):
         if (number := each.interval.number) in page:
-            records[number] = replace(each, interval=running.get(number, each.interval))
-    if len(records) < len(page) and not shown.incomplete:
+            runs[number] = replace(each, interval=running.get(number, each.interval))
+    if len(runs) < len(page) and not shown.incomplete:
         shown.incomplete = "the details of old tasks have been dropped, as --keep-tasks asks"
-    listed = [records[number] for number in sorted(records)]
-    shown.tasks, shown.measured = list(map(tasks.task_run, listed)), tasks.measured_use(listed)
-    return shown, page.stop < opened
+    listed = [runs[number] for number in sorted(runs)]
+    shown.tasks = [tasks.task_run(each) async for each in paced(listed)]
+    shown.measured = tasks.measured_use(listed)
+    return whole
 
 
 def public_reason(error: str, caller: Caller) -> str:
@@ -57,7 +56,11 @@ def public_reason(error: str, caller: Caller) -> str:
     return error if caller.sees_all else "the ledger is not available"
 
 
-async def _find(backend: Backend, caller: Caller, app_id: str, queue: str | None, run: int | None) -> AppView:
+async def latest_run(
+    backend: Backend, caller: Caller, app_id: str, queue: str | None, run: int | None
+) -> AppView:
+    """Of those that the caller may see."""
+
     def wanted(record: AppRecord) -> bool:
         return (
             record.spec.id == app_id

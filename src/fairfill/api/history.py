@@ -7,22 +7,18 @@ from fairfill.client.wire.cluster import Agent
 from fairfill.client.wire.monitoring import AppCount, CapacitySample, ContainerCount
 from fairfill.model.durations import MINUTE
 from fairfill.model.resources import LENT, Resources, total
-from fairfill.model.views import NodeView, QueueView
+from fairfill.model.views import QueueView
 
 SAMPLE_SECONDS = 10
 
 
-def sample(root: QueueView, nodes: Iterable[NodeView], agents: Iterable[Agent], now: int) -> CapacitySample:
-    tasks, occupied = 0, []
-    for node in nodes:
-        tasks += len(node.running)
-        occupied.append(node.occupied)
-    requested = total([root.allocated, *occupied])
+def sample(root: QueueView, occupied: Resources, agents: Iterable[Agent], now: int) -> CapacitySample:
+    requested = total([root.allocated, occupied])
     statuses = [agent.status for agent in agents if not agent.quiet]
     return CapacitySample(
         timestamp=now,
         running_apps=root.running_apps,
-        running_tasks=tasks,
+        running_tasks=root.running_tasks,
         waiting_tasks=root.waiting_tasks,
         capacity=_own(root.settings.max),
         requested=_own(requested),

@@ -4,17 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 from prometheus_client import Metric
 from prometheus_client.core import HistogramMetricFamily
 
-from fairfill.api import history
 from fairfill.api.backend import Backend
 from fairfill.api.nodes import BUCKETS, by_utilization
-from fairfill.api.queues import walk
+from fairfill.api.pacing import paced
+from fairfill.api.queues import root_queue, walk
 from fairfill.api.tally import Histogram
+from fairfill.api.waits import Diagnosis
+from fairfill.client.wire.monitoring import HealthCheck
 from fairfill.model.access import Caller
 from fairfill.model.durations import SECOND
 from fairfill.model.records import AppState, Outcome
@@ -30,20 +32,22 @@ _ALWAYS_SHOWN = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.PREEMPTED, Outcome.E
 Samples = Iterable[tuple[Sequence[str], float]]
 
 
-def collect(backend: Backend, caller: Caller) -> Iterator[Metric]:
-    yield from backend.registry.collect()
-    yield from _server(backend, caller)
+async def collect(backend: Backend, caller: Caller) -> list[Metric]:
+    parts = [backend.registry.collect(), _server(backend, await backend.health(caller))]
     if backend.ready():  # A standby's empty books would read as an empty cluster.
-        queues = list(walk(backend.engine))
-        yield from _applications(backend)
-        yield from _queues(backend, queues)
-        yield from _tasks(backend)
-        yield from _nodes(backend, queues[0])
+        root = await root_queue(backend.engine)
+        parts += (
+            _applications(backend),
+            _queues(backend, walk(root)),
+            _tasks(backend, await backend.waits.by_application()),
+            _nodes(backend, root, await by_utilization(backend.engine)),
+        )
+    return [family async for family in paced(chain(*parts))]
 
 
-def _server(backend: Backend, caller: Caller) -> Iterator[Metric]:
+def _server(backend: Backend, checks: Iterable[HealthCheck]) -> Iterator[Metric]:
     passed: dict[str, bool] = {}
-    for check in backend.health(caller):
+    for check in checks:
         passed[check.name] = check.succeeded and passed.get(check.name, True)
     tally = backend.tally
     yield _gauge("fairfill_ready", "1 on the server that schedules.", "", [((), backend.ready())])
@@ -61,7 +65,7 @@ def _server(backend: Backend, caller: Caller) -> Iterator[Metric]:
 
 def _applications(backend: Backend) -> Iterator[Metric]:
     tally, now = backend.tally, backend.engine.now()
-    records = [view.record for view in backend.engine.scheduler.views.apps()]
+    records = backend.engine.scheduler.views.records()
     queues = {path: each for path, each in tally.queues.items() if path}
     live = Counter((record.queue, record.state) for record in records)
     states = Counter(record.state for record in records) + tally.finished
@@ -146,7 +150,7 @@ def _queues(backend: Backend, queues: Sequence[QueueView]) -> Iterator[Metric]:
     )
 
 
-def _tasks(backend: Backend) -> Iterator[Metric]:
+def _tasks(backend: Backend, diagnoses: Mapping[str, Diagnosis]) -> Iterator[Metric]:
     tally = backend.tally
     yield _counter(
         _SCHEDULER + "container_allocation_attempt_total",
@@ -177,28 +181,30 @@ def _tasks(backend: Backend) -> Iterator[Metric]:
         ],
     )
     waiting = dict.fromkeys(Cause, 0)
-    for diagnosis in backend.waits.by_application().values():
+    for diagnosis in diagnoses.values():
         for wait in diagnosis.waits:
             waiting[wait.cause] += len(wait.tasks)
     yield _gauge("fairfill_waiting_tasks", "Waiting tasks, by why they wait.", "cause", _keyed(waiting))
 
 
-def _nodes(backend: Backend, root: QueueView) -> Iterator[Metric]:
-    now = backend.engine.now()
-    nodes, agents = list(backend.engine.scheduler.views.nodes()), list(backend.agents.all(now))
-    cordoned = sum(not node.spec.schedulable for node in nodes)
+def _nodes(backend: Backend, root: QueueView, bands: Mapping[str, list[list[str]]]) -> Iterator[Metric]:
+    nodes, agents = (
+        backend.engine.scheduler.views.node_specs(),
+        list(backend.agents.all(backend.engine.now())),
+    )
+    cordoned = sum(not node.schedulable for node in nodes)
     states = {
         "active": len(nodes) - cordoned,
         "draining": cordoned,
         "decommissioned": backend.tally.removed_nodes,
     }
     yield _gauge(_SCHEDULER + "node", "Nodes, by state.", "state", _keyed(states))
-    for name, buckets in {_name(resource): each for resource, each in by_utilization(nodes).items()}.items():
+    for name, buckets in {_name(resource): each for resource, each in bands.items()}.items():
         counts = dict(zip(_RANGES, map(len, buckets), strict=True))
         yield _gauge(
             f"{_SCHEDULER}{name}_node_usage_total", "Nodes, by how full they are.", "range", _keyed(counts)
         )
-    sums = history.sample(root, nodes, agents, now)
+    sums = backend.sample(root)
     yield _gauge(
         "fairfill_cluster_resource",
         "Sums over all nodes, in millicores and bytes.",

@@ -1,15 +1,13 @@
 """Nodes as the wire shows them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from fairfill.api import tasks
 from fairfill.api.agents import Agents
+from fairfill.api.pacing import paced
 from fairfill.api.queues import percent
-from fairfill.api.responses import encode
-from fairfill.api.throttle import paced
-from fairfill.client.wire.apps import Allocation
 from fairfill.client.wire.cluster import Agent, Node
 from fairfill.model.access import Caller
 from fairfill.model.colocation import ControlState, ControlStatus
@@ -20,15 +18,14 @@ RACK = "/rack-default"
 BUCKETS = 10
 
 
-async def encode_nodes(
-    engine: Engine, agents: Agents, caller: Caller, names: list[str], brief: bool
-) -> bytes:
-    pieces = [
-        encode(node(engine, agents, caller, view, brief))
-        async for name in paced(names)
-        if (view := engine.scheduler.views.node(name))
-    ]
-    return b"[" + b",".join(pieces) + b"]"
+def each_node(engine: Engine) -> Iterator[NodeView]:
+    """By name. The engine may step between them."""
+    views = engine.scheduler.views
+    return filter(None, map(views.node, sorted(spec.name for spec in views.node_specs())))
+
+
+def all_nodes(engine: Engine, agents: Agents, caller: Caller, brief: bool) -> Iterator[Node]:
+    return (node(engine, agents, caller, view, brief) for view in each_node(engine))
 
 
 def node(engine: Engine, agents: Agents, caller: Caller, view: NodeView, brief: bool) -> Node:
@@ -53,30 +50,25 @@ def node(engine: Engine, agents: Agents, caller: Caller, view: NodeView, brief: 
             "si/rackname": RACK,
             "si/instance-type": spec.instance_type,
         }
-        shown.allocations = list(_allocations(engine, caller, view))
+        for record, interval in view.running:
+            if caller.sees(record.spec.user):
+                shown.allocations += tasks.allocations(record, view.leaving, (interval,))
         if caller.sees_all:
             shown.reservations = list(view.reserved)
             shown.foreign_allocations = [tasks.foreign_allocation(task, spec.name) for task in view.foreign]
     return shown
 
 
-def by_utilization(views: Iterable[NodeView]) -> dict[str, list[list[str]]]:
+async def by_utilization(engine: Engine) -> dict[str, list[list[str]]]:
     """For each resource, the names of the nodes that are up to 10% allocated, up to 20%, and so on."""
     found: dict[str, list[list[str]]] = {}
-    for view in views:
+    async for view in paced(each_node(engine)):
         for name, capacity in view.spec.capacity.items():
             if capacity:
                 buckets = found.get(name) or found.setdefault(name, [[] for _ in range(BUCKETS)])
                 tenths = -(-BUCKETS * view.allocated.get(name, 0) // capacity)
                 buckets[min(max(tenths, 1), BUCKETS) - 1].append(view.spec.name)
     return found
-
-
-def _allocations(engine: Engine, caller: Caller, view: NodeView) -> Iterator[Allocation]:
-    for app_id, interval in view.running:
-        app = engine.scheduler.views.app(app_id)
-        if app is not None and caller.sees(app.record.spec.user):
-            yield from tasks.allocations(app.record, (interval,), app.leaving)
 
 
 def _only_trouble(agent: Agent) -> Agent:

@@ -25,10 +25,9 @@ def cluster(backend: Backend) -> Cluster:
 
 
 async def partition(backend: Backend) -> Partition:
+    scheduler, root = backend.engine.scheduler, await root_queue(backend.engine)
     finished = await backend.archive.counts()
-    scheduler, root = backend.engine.scheduler, root_queue(backend.engine)
-    config, apps = scheduler.config, list(scheduler.views.apps())
-    states = finished + Counter(view.record.state for view in apps)
+    config, states = scheduler.config, finished + Counter(each.state for each in scheduler.views.records())
     return Partition(
         cluster_id=cluster_id(backend),
         name=PARTITION,
@@ -40,9 +39,9 @@ async def partition(backend: Backend) -> Partition:
         ),
         preemption_enabled=config.preemption,
         quota_preemption_enabled=config.quota_preemption,
-        total_nodes=len(backend.surveyor.nodes),
+        total_nodes=len(scheduler.views.node_specs()),
         applications={**{state.value: count for state, count in states.items()}, "total": states.total()},
-        total_containers=sum(len(view.running) for view in apps),
+        total_containers=root.running_tasks,
         state="Active",
         last_state_transition_time=backend.started,
     )

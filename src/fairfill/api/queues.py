@@ -1,8 +1,11 @@
 """Queues and placement rules as the wire shows them."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable
+from functools import lru_cache
 from urllib.parse import unquote
 
+from fairfill.api.pacing import paced
+from fairfill.api.streaming import Extended
 from fairfill.client.wire import NO_PRIORITY, PARTITION
 from fairfill.client.wire.cluster import Queue, QueueTemplate, Rule, RuleFilter
 from fairfill.model.access import Caller
@@ -16,18 +19,19 @@ from fairfill.model.views import QueueView
 from fairfill.runtime.engine import Engine
 
 
-def root_queue(engine: Engine) -> QueueView:
-    root = engine.scheduler.views.queue(ROOT)
-    assert root is not None
-    return root
+async def root_queue(engine: Engine) -> QueueView:
+    views = engine.scheduler.views
+    async for record in paced(views.records()):
+        views.app(record.spec.id)  # The core keeps these, and would otherwise make them all in one go.
+    return views.root()
 
 
-def walk(engine: Engine) -> Iterator[QueueView]:
+def walk(root: QueueView) -> list[QueueView]:
     """Each queue, before those below it."""
-    pending = [root_queue(engine)]
-    for view in pending:
-        pending += view.children
-        yield view
+    found = [root]
+    for view in found:
+        found += view.children
+    return found
 
 
 def queue_path(text: str) -> str:
@@ -49,27 +53,33 @@ def percent(used: Resources, limit: Resources) -> dict[str, int]:
     }
 
 
-class QueueWriter:
+def shown_queues(engine: Engine, caller: Caller) -> Callable[[QueueView], bool]:
     """A dynamic queue is often one person's, so only its users and those who see everything are shown it."""
+    if caller.sees_all:
+        return lambda _: True
+    own = {record.queue for record in engine.scheduler.views.records() if record.spec.user == caller.user}
+    used = {path for queue in own for path in lineage(queue)}
+    return lambda view: view.is_configured or view.path in used
 
+
+class QueueWriter:
     def __init__(self, engine: Engine, caller: Caller) -> None:
-        self._sees_all = caller.sees_all
-        own = [view for view in engine.scheduler.views.apps() if caller.sees(view.record.spec.user)]
-        self._used: Container[str] = {
-            path for queue in {view.record.queue for view in own} for path in lineage(queue)
-        }
+        self.shows = shown_queues(engine, caller)
         self._allocating: dict[str, list[str]] = {}
-        for view in own:
-            if view.running and view.record.state is AppState.ACCEPTED:
-                for path in lineage(view.record.queue):
-                    self._allocating.setdefault(path, []).append(view.record.spec.id)
+        views = engine.scheduler.views
+        for record in views.records():  # Only a gang can hold room before it runs.
+            if record.spec.gang and record.state is AppState.ACCEPTED and caller.sees(record.spec.user):
+                view = views.app(record.spec.id)
+                for path in lineage(record.queue) if view and view.running else ():
+                    self._allocating.setdefault(path, []).append(record.spec.id)
 
-    def shows(self, view: QueueView) -> bool:
-        return self._sees_all or view.is_configured or view.path in self._used
+    def tree(self, view: QueueView) -> Queue | Extended:
+        """With all below it, to be streamed."""
+        shown, children = self.queue(view), list(filter(self.shows, view.children))
+        return Extended(shown, {"children": (self.tree(child) for child in children)}) if children else shown
 
-    def queue(self, view: QueueView, subtree: bool) -> Queue:
+    def queue(self, view: QueueView) -> Queue:
         settings, policy, template = view.settings, view.settings.policy, view.template
-        children = list(filter(self.shows, view.children))
         return Queue(
             path=view.path,
             status="Draining" if view.is_draining else "Active",
@@ -101,11 +111,11 @@ class QueueWriter:
             is_preemption_fence=policy.preemption == "fence",
             preemption_delay=go_duration(policy.preemption_delay),
             quota_preemption_delay=go_duration(policy.quota_preemption_delay),
-            child_names=[child.path for child in children],
-            children=[self.queue(child, subtree) for child in children] if subtree else [],
+            child_names=[child.path for child in view.children if self.shows(child)],
         )
 
 
+@lru_cache
 def go_duration(duration: int) -> str:
     """Exact, as Go prints one: `1h0m0s`, `1.5s`, `250ms`."""
     for unit, size in ("ns", 1), ("µs", 1000), ("ms", MILLISECOND):

@@ -20,7 +20,8 @@ AnyRequest = Request[Any, Any, Any]
 JSON = "application/json; charset=UTF-8"
 
 # The model's mappings need not be dicts.
-encode = msgspec.json.Encoder(enc_hook=dict).encode
+ENCODER = msgspec.json.Encoder(enc_hook=dict)
+encode = ENCODER.encode
 
 
 class JsonLine(Response[T]):

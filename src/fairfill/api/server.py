@@ -11,12 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import anyio
 import uvicorn
 from litestar.types import ControllerRouterHandler
 
-from fairfill.api.access import Gate, TokenFile, is_loopback
+from fairfill.api.access import Gate, TokenFile
 from fairfill.api.app import build_app
 from fairfill.api.backend import Backend
+from fairfill.api.connections import LimitedConnection
+from fairfill.client.addresses import is_loopback
 from fairfill.client.jobs import ApiAddress
 from fairfill.model.access import Access
 from fairfill.model.errors import UserError
@@ -54,13 +57,14 @@ async def serve_api(
         bound, port = listening.getsockname()[:2]
         open_reading = listener.anonymous or is_loopback(bound)
         if not open_reading and tls is None:
-            log.warning("the API on %s has no TLS to protect tokens; give --tls-cert", listener.address)
+            log.warning("other machines cannot sign in at %s until you give --tls-cert", listener.address)
         gate = Gate(
             listener.access, open_reading, [host, *listener.allowed_hosts, *(tls.names() if tls else ())]
         )
         config = uvicorn.Config(
             build_app(backend, gate, routes),
             interface="asgi3",
+            http=LimitedConnection,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -72,6 +76,7 @@ async def serve_api(
             ssl_context_factory=(lambda *_: tls.context) if tls else None,
         )
         server = _Embedded(config)
+        await anyio.sleep(0)  # Litestar would load its backend during the first request.
         serving = asyncio.create_task(server.serve([listening]))
         chores = [asyncio.create_task(backend.keep_up())]
         if tls:

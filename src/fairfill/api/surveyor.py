@@ -20,27 +20,27 @@ OPERATORS = "\0"
 
 class Surveyor:
     def __init__(self, engine: Engine, log: EventLog, tally: Tally) -> None:
-        self.nodes: dict[str, NodeSpec] = {}
+        self._nodes: dict[str, NodeSpec] = {}
         self._engine = engine
         self._log = log
         self._tally = tally
         self._queues: dict[str, QueueView | None] = {}  # None for one that is new since the last survey.
         self._node_states: dict[str, tuple[Resources, Sequence[str]]] = {}
-        self.survey_queues(engine.now())
+        self.survey_queues(engine.scheduler.views.root(), engine.now())
 
     def observe(self, events: Sequence[Event], journal: Journal) -> None:
         now = journal.at
         for event in events:
             if type(event) is NodeChanged:
                 self._node_changed(event.node, now)
-            elif type(event) is NodeRemoved and (gone := self.nodes.pop(event.name, None)):
+            elif type(event) is NodeRemoved and (gone := self._nodes.pop(event.name, None)):
                 self._node_states.pop(gone.name, None)
                 self._tally.removed_nodes += 1
                 self._of_node(
                     Change.REMOVE, 300, now, gone.name, gone.capacity, "Node removed from the scheduler"
                 )
             elif type(event) is Reconfigured:
-                self.survey_queues(now)
+                self.survey_queues(self._engine.scheduler.views.root(), now)
         for record in journal.apps:
             if record.queue and record.queue not in self._queues:
                 for path in lineage(record.queue):
@@ -62,8 +62,8 @@ class Surveyor:
                 change = Change.REMOVE if task_id in reserved else Change.ADD
                 self._log.extend([Entry((Subject.NODE, change, 306), now, OPERATORS, name, task_id)])
 
-    def survey_queues(self, now: int) -> None:
-        known, self._queues = self._queues, {view.path: view for view in walk(self._engine)}
+    def survey_queues(self, root: QueueView, now: int) -> None:
+        known, self._queues = self._queues, {view.path: view for view in walk(root)}
         for path, view in self._queues.items():
             if view is not None:
                 self._log.extend(_queue_changes(view, path in known, known.get(path), now))
@@ -74,7 +74,7 @@ class Surveyor:
         self._tally.drop_unused(self._queues, now)
 
     def _node_changed(self, node: NodeSpec, now: int) -> None:
-        before, self.nodes[node.name] = self.nodes.get(node.name), node
+        before, self._nodes[node.name] = self._nodes.get(node.name), node
         if before is None:
             self._of_node(Change.ADD, 0, now, node.name, node.capacity, "Node added to the scheduler")
         elif before.capacity != node.capacity:

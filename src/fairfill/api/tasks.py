@@ -1,6 +1,6 @@
 """Tasks as the wire shows them: allocations, asks and runs."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from fairfill.api.waits import Diagnosis
 from fairfill.client.wire.apps import Allocation, Ask, LogEntry, MeasuredUse, TaskRun, Waiting
@@ -14,11 +14,20 @@ from fairfill.model.views import Cause, Wait
 
 # Clients look for these words in `allocationLog`.
 _YUNIKORN_WORDS = {Cause.QUEUE_MAX: "Not enough queue quota", Cause.USER_LIMIT: "Not enough user quota"}
+# Whether nodes were tried, whether it has preempted, and whether it calls for more nodes.
+_PROGRESS = {
+    Cause.NO_NODE: (True, False, True),
+    Cause.RESERVED: (True, False, False),
+    Cause.PREEMPTING: (True, True, False),
+}
+_POD_NAME = "kubernetes.io/meta/podName"
+
+# The last four fields of an `Ask`.
+Remark = tuple[Sequence[LogEntry], bool, bool, bool]
 
 
-def allocations(record: AppRecord, running: Iterable[Interval], leaving: Container[str]) -> list[Allocation]:
-    app_id = record.spec.id
-    rooms = record.held_rooms
+def allocations(record: AppRecord, leaving: Container[str], running: Iterable[Interval]) -> list[Allocation]:
+    app_id, rooms = record.spec.id, record.held_rooms
     groups_with_room = [group for group, (replaced, _) in rooms.items() if replaced] if rooms else ()
     # The arguments are positional because a list builds tens of thousands of these.
     return [
@@ -31,7 +40,7 @@ def allocations(record: AppRecord, running: Iterable[Interval], leaving: Contain
             asked := task.created if task.created < interval.start else interval.start,
             interval.start,
             interval.start - asked,
-            _tags(task) if task.name or task.labels else None,
+            _tags(task) or None,
             task.group,
             task.placeholder,
             task.group in groups_with_room and not task.placeholder,
@@ -43,33 +52,36 @@ def allocations(record: AppRecord, running: Iterable[Interval], leaving: Contain
     ]
 
 
-def asks(app_id: str, waiting: Iterable[TaskSpec], diagnosis: Diagnosis | None) -> list[Ask]:
-    found = {
-        task.id: Ask(
+def asks(record: AppRecord, remarks: Mapping[str, Remark], waiting: Iterable[TaskSpec]) -> list[Ask]:
+    return [
+        Ask(
             task.id,
             task.resources,
             str(task.priority),
-            app_id,
+            record.spec.id,
             task.created,
-            _tags(task) if task.name or task.labels else None,
+            _tags(task) or None,
             task.group,
             task.placeholder,
             task.leads,
             task.required_node,
+            *remarks.get(task.id, ()),
         )
         for task in waiting
-    }
+    ]
+
+
+def remarks(diagnosis: Diagnosis | None) -> dict[str, Remark]:
+    """Why each task waits, by its id."""
+    found: dict[str, Remark] = {}
     if diagnosis is not None:
         for wait in diagnosis.waits:
             messages = filter(None, (_YUNIKORN_WORDS.get(wait.cause), wait.message))
             entries = [LogEntry(message, diagnosis.at, diagnosis.count) for message in messages]
-            attempted = wait.cause in (Cause.NO_NODE, Cause.RESERVED, Cause.PREEMPTING)
-            preempting, lacks_node = wait.cause is Cause.PREEMPTING, wait.cause is Cause.NO_NODE
+            remark = entries, *_PROGRESS.get(wait.cause, (False, False, False))
             for task in wait.tasks:
-                if ask := found.get(task.id):
-                    ask.allocation_log, ask.scheduling_attempted = entries, attempted
-                    ask.triggered_preemption, ask.triggered_scale_up = preempting, lacks_node
-    return list(found.values())
+                found[task.id] = remark
+    return found
 
 
 def foreign_allocation(task: TaskSpec, node: str) -> ForeignAllocation:
@@ -126,13 +138,14 @@ def measured_use(records: Sequence[TaskRecord]) -> MeasuredUse | None:
 
 
 def _tags(task: TaskSpec) -> dict[str, str]:
-    namespace, _, name = task.name.rpartition("/")
-    tags = {"kubernetes.io/meta/podName": name} if name else {}
-    if namespace:
-        tags["kubernetes.io/meta/namespace"] = namespace
-        tags["creationTime"] = str(task.created // SECOND)
+    if "/" in task.name:
+        namespace, _, name = task.name.rpartition("/")
+        created = str(task.created // SECOND)
+        tags = {_POD_NAME: name, "kubernetes.io/meta/namespace": namespace, "creationTime": created}
         if task.required_node:
             tags["yunikorn.apache.org/requiredNode"] = task.required_node
+    else:
+        tags = {_POD_NAME: task.name} if task.name else {}
     if task.labels:
         for key, value in task.labels.items():
             tags["kubernetes.io/label/" + key] = value

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from fairfill.api.throttle import Throttled
+from fairfill.api.pacing import Throttled, paced
 from fairfill.model.durations import SECOND
 from fairfill.model.views import Wait
 from fairfill.runtime.engine import Engine
@@ -13,10 +13,8 @@ RENEW_AFTER = 30 * SECOND
 
 
 class Diagnosis(Struct, frozen=True):
-    """The same object is kept while it is recent and still true, so encodings of it can be kept too."""
-
     waits: Sequence[Wait]
-    at: int
+    at: int  # Renewed every half minute while it stays true.
     count: int = 1  # How many diagnoses in a row have said the same.
 
 
@@ -24,18 +22,15 @@ class Waits:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._latest: dict[str, Diagnosis] = {}
-        self._throttled = Throttled(self._diagnose, share=0.05)
+        self.by_application = Throttled(self._diagnose, share=0.05).get
 
-    def by_application(self) -> dict[str, Diagnosis]:
-        return self._throttled.get()
-
-    def _diagnose(self) -> dict[str, Diagnosis]:
+    async def _diagnose(self) -> dict[str, Diagnosis]:
         now = self._engine.now()
         found: dict[str, list[Wait]] = {}
-        for wait in self._engine.scheduler.waits(now):
+        async for wait in paced(self._engine.scheduler.waits(now)):
             found.setdefault(wait.app_id, []).append(wait)
         earlier, self._latest = self._latest, {}
-        for app_id, waits in found.items():
+        async for app_id, waits in paced(found.items()):
             known = earlier.get(app_id)
             if known is None or known.waits != waits:
                 known = Diagnosis(waits, now)

@@ -1,6 +1,6 @@
 """Read-only views of the books."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,8 +10,10 @@ from fairfill.core.nodes import Node
 from fairfill.core.promises import Promises
 from fairfill.core.queues import Queue
 from fairfill.core.work import App
-from fairfill.model.queues import ROOT
+from fairfill.model.queues import ROOT, Limit
+from fairfill.model.records import AppRecord
 from fairfill.model.resources import Resources, total
+from fairfill.model.specs import NodeSpec
 from fairfill.model.views import AppView, NodeView, QueueView
 
 
@@ -23,23 +25,25 @@ class Views:
 
     def app(self, app_id: str) -> AppView | None:
         app = self._books.apps.get(app_id)
-        return None if app is None else self._app(app)
+        return None if app is None else app.view or self._app(app)
+
+    def records(self) -> list[AppRecord]:
+        """Far cheaper than `apps`. They go on changing with the books, and `peak` may lag."""
+        return [app.record for app in self._books.apps.values()]
 
     def apps(self) -> Iterable[AppView]:
         return [app.view or self._app(app) for app in self._books.apps.values()]
 
+    def root(self) -> QueueView:
+        return self._subtree(self._books.tree.root)
+
     def queue(self, path: str = ROOT) -> QueueView | None:
         queue = self._books.tree.by_path.get(path)
-        if queue is None:
-            return None
-        leaving: dict[Queue, int] = {}
-        for task in self._promises.leaving:
-            for above in task.app.queue.lineage:
-                leaving[above] = leaving.get(above, 0) + task.shape.vector
-        headroom = self._books.lanes.unpack(self._books.nodes.capacity)
-        for above in reversed(queue.lineage[1:]):
-            headroom = self._headroom(above, headroom)
-        return self._queue(queue, leaving, headroom)
+        return None if queue is None else self._subtree(queue)
+
+    def limits(self, path: str) -> Sequence[Limit]:
+        queue = self._books.tree.by_path.get(path)
+        return queue.config.limits if queue and queue.config else ()
 
     def node(self, name: str) -> NodeView | None:
         node = self._books.nodes.by_name.get(name)
@@ -47,6 +51,14 @@ class Views:
 
     def nodes(self) -> Iterable[NodeView]:
         return [self._node(node) for node in self._books.nodes.by_name.values() if node.present]
+
+    def node_specs(self) -> list[NodeSpec]:
+        return [node.spec for node in self._books.nodes.by_name.values() if node.present]
+
+    def occupied(self) -> Resources:
+        """By the foreign tasks of all nodes."""
+        nodes = self._books.nodes.by_name.values()
+        return self._books.lanes.unpack(sum(node.occupied for node in nodes if node.present))
 
     def task_ids(self) -> Iterable[str]:
         return list(self._books.tasks)
@@ -93,6 +105,16 @@ class Views:
             )
         return app.view
 
+    def _subtree(self, queue: Queue) -> QueueView:
+        leaving: dict[Queue, int] = {}
+        for task in self._promises.leaving:
+            for above in task.app.queue.lineage:
+                leaving[above] = leaving.get(above, 0) + task.shape.vector
+        headroom = self._books.lanes.unpack(self._books.nodes.capacity)
+        for above in reversed(queue.lineage[1:]):
+            headroom = self._headroom(above, headroom)
+        return self._queue(queue, leaving, headroom)
+
     def _headroom(self, queue: Queue, above: Resources) -> dict[str, int]:
         lanes = self._books.lanes
         free = lanes.unpack(queue.free + queue.promised)
@@ -108,7 +130,8 @@ class Views:
         settings = queue.settings
         if queue.parent is None:
             settings = replace(settings, max=unpack(self._books.nodes.capacity))
-        apps = [self._app(app) for app in queue.apps]
+        apps = [app.view or self._app(app) for app in queue.apps]
+        waiting = [app for app in apps if app.pending or app.waiting]
         return QueueView(
             path=queue.path,
             children=children,
@@ -119,12 +142,14 @@ class Views:
             template=queue.config.template if queue.config else None,
             limits=queue.config.limits if queue.config else (),
             allocated=unpack(queue.used - queue.promised),
-            pending=total([*(child.pending for child in children), *(app.pending for app in apps)]),
+            pending=total([*(child.pending for child in children), *(app.pending for app in waiting)]),
             preempting=unpack(leaving.get(queue, 0)),
             headroom=headroom,
             running_apps=queue.running_apps,
+            running_tasks=sum(child.running_tasks for child in children)
+            + sum(len(app.running) for app in apps),
             waiting_tasks=sum(child.waiting_tasks for child in children)
-            + sum(len(app.waiting) for app in apps),
+            + sum(len(app.waiting) for app in waiting),
             priority=queue.priority,
         )
 
@@ -138,9 +163,8 @@ class Views:
             allocated=unpack(node.used - node.occupied - node.promised),
             occupied=unpack(node.occupied),
             available=unpack(node.free + node.promised),
-            running=[
-                (task.app.record.spec.id, task.interval) for task in node.tasks if task.interval is not None
-            ],
+            running=[(task.app.record, task.interval) for task in node.tasks if task.interval is not None],
             foreign=list(node.foreign.values()),
             reserved=reserved,
+            leaving=[task.spec.id for task in node.tasks if task.leaving] if self._promises.leaving else (),
         )

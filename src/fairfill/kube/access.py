@@ -74,8 +74,6 @@ class _Memory(Generic[T]):
 class ClusterAccess:
     """Implements `Access`."""
 
-    needs_tls = True
-
     def __init__(self, api: Api, remember_seconds: float = REMEMBER_SECONDS) -> None:
         self._api = api
         self._holders: _Memory[_User | None] = _Memory(remember_seconds)

@@ -22,9 +22,5 @@ class AccessUnavailable(Exception):
 
 
 class Access(Protocol):
-    @property
-    def needs_tls(self) -> bool:
-        """Whether its tokens open other doors too, so that they may not cross a network in the clear."""
-
     async def identify(self, token: str) -> Caller | None:
         """None when the token is not valid. It is called for every request, so it caches what is slow."""

@@ -35,7 +35,7 @@ class Wait(Struct, frozen=True):
     never_fits: bool = False  # Not even with every node and quota empty.
 
 
-class AppView(Struct, frozen=True):
+class AppView(Struct, frozen=True, gc=False):
     record: AppRecord
     running: Sequence[Interval]  # Its open intervals, held room included.
     waiting: Sequence[TaskSpec]  # Not yet started, whether placed or not.
@@ -60,6 +60,7 @@ class QueueView(Struct, frozen=True):
     preempting: Resources
     headroom: Resources
     running_apps: int
+    running_tasks: int  # Held room included.
     waiting_tasks: int
     priority: int | None
 
@@ -69,9 +70,10 @@ class NodeView(Struct, frozen=True):
     allocated: Resources
     occupied: Resources  # By foreign tasks.
     available: Resources
-    running: Sequence[tuple[str, Interval]]  # With the id of the application.
+    running: Sequence[tuple[AppRecord, Interval]]
     foreign: Sequence[TaskSpec]
     reserved: Sequence[str]  # Ids of the tasks for which it is reserved.
+    leaving: Sequence[str]  # Ids of the tasks being preempted.
 
 
 class Routing(Struct, frozen=True):

@@ -9,12 +9,13 @@ from litestar.params import FromPath, PathParameter, QueryParameter
 from msgspec.structs import replace
 
 from fairfill.api.backend import Backend
-from fairfill.api.detail import TASKS_PER_PAGE, describe, public_reason
-from fairfill.api.listing import Search
-from fairfill.api.queues import QueueWriter, queue_path
-from fairfill.api.responses import AnyRequest, encode, encoded, not_found
+from fairfill.api.detail import TASKS_PER_PAGE, describe, latest_run, public_reason
+from fairfill.api.listing import Search, find
+from fairfill.api.queues import queue_path, shown_queues
+from fairfill.api.responses import AnyRequest, encoded, not_found
 from fairfill.api.routes.options import IN_PARTITION, TheBackend, TheCaller
-from fairfill.api.routes.searching import read_search, write_cursor
+from fairfill.api.routes.searching import Brief, read_search, write_cursor
+from fairfill.api.streaming import streamed
 from fairfill.client.wire import INCOMPLETE_HEADER
 from fairfill.client.wire.apps import Application, ApplicationDetail
 from fairfill.model.access import Caller
@@ -22,6 +23,7 @@ from fairfill.model.errors import UserError
 from fairfill.model.queues import ROOT
 from fairfill.model.records import FINAL_STATES, AppState
 from fairfill.model.search import AppFilter
+from fairfill.model.views import AppView
 
 LIVE_STATES = frozenset(AppState) - FINAL_STATES
 STATE_GROUPS = {
@@ -105,9 +107,11 @@ async def get_application(
     application: FromPath[str],
     run: Run = "",
     skip: Skip = 0,
+    brief: Brief = False,
 ) -> Response[ApplicationDetail]:
     """A live or finished application, with its tasks and why it waits."""
-    return await _detail(request, backend, caller, application, None, run, skip)
+    view = await latest_run(backend, caller, unquote(application), None, int(run) if run else None)
+    return await _detail(request, backend, caller, view, skip, brief)
 
 
 @get(IN_PARTITION + "/queue/{queue:str}/application/{application:str}")
@@ -119,20 +123,24 @@ async def get_queue_application(
     application: FromPath[str],
     run: Run = "",
     skip: Skip = 0,
+    brief: Brief = False,
 ) -> Response[ApplicationDetail]:
     """The same, if the application is or was in this very queue."""
     path = queue_path(queue)
     if not _exists(backend, caller, path) and not await _was_used(backend, caller, path):
         raise not_found("Queue")
-    return await _detail(request, backend, caller, application, path, run, skip)
+    view = await latest_run(backend, caller, unquote(application), path, int(run) if run else None)
+    return await _detail(request, backend, caller, view, skip, brief)
 
 
 async def _detail(
-    request: AnyRequest, backend: Backend, caller: Caller, app_id: str, queue: str | None, run: str, skip: int
+    request: AnyRequest, backend: Backend, caller: Caller, view: AppView, skip: int, brief: bool
 ) -> Response[ApplicationDetail]:
-    shown, more = await describe(backend, caller, unquote(app_id), queue, int(run) if run else None, skip)
-    headers = _link(request, run=shown.run, skip=str(skip + TASKS_PER_PAGE)) if more else {}
-    return encoded(encode(shown) + b"\n", headers)
+    record, following = view.record, skip + TASKS_PER_PAGE
+    # A large application's allocations are not worth sending again with every page.
+    onward = _link(request, run=str(record.run), skip=str(following), brief="true")
+    headers = onward if following < record.intervals else {}
+    return streamed(await describe(backend, caller, view, skip, brief), headers)
 
 
 async def _page(request: AnyRequest, backend: Backend, caller: Caller, search: Search) -> Response[Any]:
@@ -140,11 +148,11 @@ async def _page(request: AnyRequest, backend: Backend, caller: Caller, search: S
         if search.where.user not in (None, caller.user):
             return encoded(b"[]\n")
         search = _narrowed(search, user=caller.user)
-    page = await backend.listing.find(search)
+    page = await find(backend, search)
     headers = _link(request, cursor=write_cursor(page.next)) if page.next else {}
     if page.incomplete:
         headers[INCOMPLETE_HEADER] = quote(public_reason(page.incomplete, caller), safe=" /:;,()'")
-    return encoded(page.body, headers)
+    return streamed(page.applications, headers)
 
 
 def _link(request: AnyRequest, **changed: str) -> dict[str, str]:
@@ -173,7 +181,7 @@ def _states(group: str, allowed: list[str], status: str, asked: Search) -> froze
 
 def _exists(backend: Backend, caller: Caller, path: str) -> bool:
     view = backend.engine.scheduler.views.queue(path)
-    return view is not None and (caller.sees_all or QueueWriter(backend.engine, caller).shows(view))
+    return view is not None and shown_queues(backend.engine, caller)(view)
 
 
 async def _was_used(backend: Backend, caller: Caller, path: str) -> bool:

@@ -9,11 +9,11 @@ from litestar import Response, get
 from litestar.params import FromPath, QueryParameter
 
 from fairfill.api import nodes, partition
-from fairfill.api.accounts import Accounts
+from fairfill.api.accounts import group_usage, holders, user_usage
 from fairfill.api.queues import QueueWriter, placement_rules, queue_path, root_queue
-from fairfill.api.responses import AnyRequest, encoded, not_found
+from fairfill.api.responses import AnyRequest, not_found
 from fairfill.api.routes.options import EARLY, IN_PARTITION, OPERATORS, TheBackend, TheCaller
-from fairfill.api.throttle import paced
+from fairfill.api.streaming import streamed
 from fairfill.client.wire import PARTITION
 from fairfill.client.wire.cluster import (
     Cluster,
@@ -51,9 +51,10 @@ async def list_placement_rules(backend: TheBackend) -> list[Rule]:
 
 
 @get(IN_PARTITION + "/queues")
-async def get_queues(backend: TheBackend, caller: TheCaller) -> Queue:
+async def get_queues(backend: TheBackend, caller: TheCaller) -> Response[Queue]:
     """The root queue, with all below it."""
-    return QueueWriter(backend.engine, caller).queue(root_queue(backend.engine), subtree=True)
+    root = await root_queue(backend.engine)
+    return streamed(QueueWriter(backend.engine, caller).tree(root))
 
 
 @get(IN_PARTITION + "/queue/{queue:str}")
@@ -63,13 +64,13 @@ async def get_queue(
     caller: TheCaller,
     queue: FromPath[str],
     subtree: Annotated[str, QueryParameter(description="If present, `children` is filled.")] = "",
-) -> Queue:
+) -> Response[Queue]:
     """One queue."""
     view = backend.engine.scheduler.views.queue(queue_path(queue))
     writer = QueueWriter(backend.engine, caller)
     if view is None or not writer.shows(view):
         raise not_found("Queue")
-    return writer.queue(view, subtree="subtree" in request.query_params)
+    return streamed(writer.tree(view) if "subtree" in request.query_params else writer.queue(view))
 
 
 @get(IN_PARTITION + "/nodes")
@@ -79,8 +80,7 @@ async def list_nodes(
     brief: Annotated[bool, QueryParameter(description="Leaves out allocations and attributes.")] = False,
 ) -> Response[list[Node]]:
     """Every node, by name."""
-    names = sorted(backend.surveyor.nodes)
-    return encoded(await nodes.encode_nodes(backend.engine, backend.agents, caller, names, brief) + b"\n")
+    return streamed(nodes.all_nodes(backend.engine, backend.agents, caller, brief))
 
 
 @get(IN_PARTITION + "/node/{node:str}")
@@ -101,37 +101,41 @@ async def list_node_utilizations(backend: TheBackend) -> list[NodeUtilizations]:
             resource,
             [UtilizationBucket(band, len(names), names) for band, names in zip(bands, buckets, strict=True)],
         )
-        for resource, buckets in nodes.by_utilization(backend.engine.scheduler.views.nodes()).items()
+        for resource, buckets in (await nodes.by_utilization(backend.engine)).items()
     ]
     return [NodeUtilizations(partition.cluster_id(backend), PARTITION, utilizations)]
 
 
 @get(IN_PARTITION + "/usage/users")
-async def list_user_usage(backend: TheBackend, caller: TheCaller) -> list[UserUsage]:
+async def list_user_usage(backend: TheBackend, caller: TheCaller) -> Response[list[UserUsage]]:
     """What each user holds now, beside their limits."""
-    accounts = Accounts(backend.engine, caller)
-    return [accounts.user(name) async for name in paced(sorted(accounts.users))]
+    views = backend.engine.scheduler.views
+    users = await holders(views, caller, by_group=False)
+    return streamed(user_usage(views, name, users[name]) for name in sorted(users))
 
 
 @get(IN_PARTITION + "/usage/user/{user:str}")
 async def get_user_usage(backend: TheBackend, caller: TheCaller, user: FromPath[str]) -> UserUsage:
     """What one user holds now."""
-    accounts = Accounts(backend.engine, caller)
-    return accounts.user(_known(user, accounts.users, "User"))
+    views = backend.engine.scheduler.views
+    users = await holders(views, caller, by_group=False)
+    return user_usage(views, name := _known(user, users, "User"), users[name])
 
 
 @get(IN_PARTITION + "/usage/groups")
-async def list_group_usage(backend: TheBackend, caller: TheCaller) -> list[GroupUsage]:
+async def list_group_usage(backend: TheBackend, caller: TheCaller) -> Response[list[GroupUsage]]:
     """What counts against each group's limits now."""
-    accounts = Accounts(backend.engine, caller)
-    return [accounts.group(name) async for name in paced(sorted(accounts.groups))]
+    views = backend.engine.scheduler.views
+    groups = await holders(views, caller, by_group=True)
+    return streamed(group_usage(views, name, groups[name]) for name in sorted(groups))
 
 
 @get(IN_PARTITION + "/usage/group/{group:str}")
 async def get_group_usage(backend: TheBackend, caller: TheCaller, group: FromPath[str]) -> GroupUsage:
     """What counts against one group's limits now."""
-    accounts = Accounts(backend.engine, caller)
-    return accounts.group(_known(group, accounts.groups, "Group"))
+    views = backend.engine.scheduler.views
+    groups = await holders(views, caller, by_group=True)
+    return group_usage(views, name := _known(group, groups, "Group"), groups[name])
 
 
 def _known(segment: str, names: Container[str], what: str) -> str:

@@ -50,16 +50,16 @@ async def get_config(request: AnyRequest, backend: TheBackend) -> Response[dict[
 @post("/ws/v1/validate-conf", status_code=200, opt=OPERATORS | EARLY, request_max_body_size=None)
 async def validate_config(request: AnyRequest, backend: TheBackend) -> Verdict:
     """Whether the queue file in the body would load. Nothing changes."""
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > MAX_BYTES:
-            break
-    try:
-        async with backend.one_at_a_time:
+    async with backend.validating:
+        body = bytearray()
+        async for piece in request.stream():
+            body += piece
+            if len(body) > MAX_BYTES:
+                break
+        try:
             loaded = await asyncio.to_thread(parse_config, bytes(body))
-    except ConfigError as error:
-        return Verdict(allowed=False, reason=str(error))
+        except ConfigError as error:
+            return Verdict(allowed=False, reason=str(error))
     return Verdict(allowed=True, warnings=list(map(str, loaded.warnings)))
 
 

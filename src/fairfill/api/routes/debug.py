@@ -10,43 +10,44 @@ from typing import Any
 
 from litestar import Response, get
 from litestar.response import Redirect
-from msgspec import Raw
 
 from fairfill.api import nodes, partition
-from fairfill.api.listing import Search
+from fairfill.api.listing import Search, find
 from fairfill.api.queues import QueueWriter, placement_rules, root_queue
-from fairfill.api.responses import AnyRequest, encode, encoded
+from fairfill.api.responses import AnyRequest
 from fairfill.api.routes.config import config_as_json
 from fairfill.api.routes.options import EARLY, OPERATORS, PUBLIC, TheBackend, TheCaller
+from fairfill.api.streaming import Extended, streamed
 from fairfill.client.wire import PARTITION
-from fairfill.model.search import AppFilter
+from fairfill.model.search import EVERYTHING
 
 
 @get("/debug/fullstatedump", opt=OPERATORS)
 async def get_state_dump(backend: TheBackend, caller: TheCaller) -> Response[dict[str, Any]]:
     """The answers of the other routes together, with the latest 1,000 finished applications."""
     engine = backend.engine
-    applications = await backend.listing.find(Search(AppFilter()))
-    all_nodes = await nodes.encode_nodes(
-        engine, backend.agents, caller, sorted(backend.surveyor.nodes), False
-    )
-    dump = {
+    page = await find(backend, Search(EVERYTHING))
+    root = await root_queue(engine)
+    all_nodes = {"nodesInfo": nodes.all_nodes(engine, backend.agents, caller, brief=False)}
+    short = {
         "timestamp": engine.now(),
         "partitions": [await partition.partition(backend)],
-        "applications": Raw(applications.body),
-        "moreApplications": bool(applications.next or applications.incomplete),
+        "moreApplications": bool(page.next or page.incomplete),
         "appHistory": backend.history.app_counts(),
         "containerHistory": backend.history.container_counts(),
-        "nodes": [{"partitionName": PARTITION, "nodesInfo": Raw(all_nodes)}],
         "clusterInfo": [partition.cluster(backend)],
-        "queues": [QueueWriter(engine, caller).queue(root_queue(engine), subtree=True)],
         "placementRules": [{"partition": PARTITION, "rules": placement_rules(engine.scheduler.config)}],
         "config": config_as_json(backend),
         "logLevel": logging.getLevelName(logging.getLogger("fairfill").getEffectiveLevel()).lower(),
-        "rmDiagnostics": {check.name: check.diagnosis_message for check in backend.health(caller)},
+        "rmDiagnostics": {check.name: check.diagnosis_message for check in await backend.health(caller)},
         "eventStreams": [{"Name": user} for user in backend.events.streams],
     }
-    return encoded(encode(dump) + b"\n")
+    long = {
+        "applications": page.applications,
+        "nodes": [Extended({"partitionName": PARTITION}, all_nodes)],
+        "queues": [QueueWriter(engine, caller).tree(root)],
+    }
+    return streamed(Extended(short, long))
 
 
 @get("/debug/stack", opt=OPERATORS | EARLY, media_type="text/plain")

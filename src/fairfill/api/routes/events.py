@@ -11,9 +11,9 @@ from litestar.response.streaming import ASGIStreamingResponse
 from litestar.types import Receive, Scope, Send
 
 from fairfill.api.events import Entry, EventLog
+from fairfill.api.pacing import give_way, paced
 from fairfill.api.responses import JSON, encode, error_body
-from fairfill.api.routes.options import TheBackend, TheCaller
-from fairfill.api.throttle import paced
+from fairfill.api.routes.options import ENDLESS, TheBackend, TheCaller
 from fairfill.client.wire.monitoring import EventBatch, EventRecord
 from fairfill.model.access import Caller
 from fairfill.model.errors import UserError
@@ -36,7 +36,7 @@ async def get_events(
     count: Annotated[str, QueryParameter(schema_extra=_DIGITS, description="At most 10,000.")] = "",
 ) -> EventBatch:
     """Retained events, oldest first. `NextID` is the `start` of the next batch."""
-    backend.explain_waits()
+    await backend.explain_waits()
     log = backend.events
     size = min(_number(count, MAX_BATCH), MAX_BATCH)
     if size == 0:
@@ -51,7 +51,7 @@ async def get_events(
     return batch
 
 
-@get("/ws/v1/events/stream")
+@get("/ws/v1/events/stream", opt=ENDLESS)
 async def stream_events(
     backend: TheBackend,
     caller: TheCaller,
@@ -93,6 +93,7 @@ async def _follow(log: EventLog, caller: Caller, place: int) -> AsyncIterator[by
         if lines:
             yield b"".join(lines)
         await asyncio.sleep(0.002 + size * len(log.streams) / STREAMED_PER_SECOND)
+        await give_way()
 
 
 def _visible(entries: Iterable[Entry], caller: Caller) -> Iterable[EventRecord]:

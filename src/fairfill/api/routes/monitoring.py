@@ -10,9 +10,11 @@ from litestar.params import JSONBody
 from prometheus_client import generate_latest
 
 from fairfill.api import health, metrics
-from fairfill.api.responses import encoded, not_found
+from fairfill.api.pacing import paced
+from fairfill.api.queues import root_queue
+from fairfill.api.responses import encode, encoded, not_found
 from fairfill.api.routes.options import EARLY, OPERATORS, PUBLIC, WRITES, TheBackend, TheCaller
-from fairfill.api.throttle import paced
+from fairfill.api.streaming import in_slices, streamed
 from fairfill.client.wire.monitoring import (
     AppCount,
     CapacitySample,
@@ -30,6 +32,7 @@ from fairfill.model.views import Cause
 
 MAX_REPORT_BYTES = 1024 * 1024
 MAX_STATUS_ITEMS = 64
+MAX_STATUS_BYTES = 32 * 1024
 
 
 @get("/healthz", opt=PUBLIC, media_type="text/plain")
@@ -55,15 +58,15 @@ async def get_identity(caller: TheCaller) -> Identity:
 @get("/ws/v1/scheduler/healthcheck", opt=EARLY)
 async def get_health(backend: TheBackend, caller: TheCaller) -> Health:
     """Recounts the books, and checks the queue file, ledger and agents. It is 200 even when unhealthy."""
-    checks = backend.health(caller)
+    checks = await backend.health(caller)
     return Health(all(check.succeeded for check in checks), checks)
 
 
 @get("/ws/v1/metrics", opt=OPERATORS | EARLY, media_type="text/plain")
 async def get_metrics(backend: TheBackend, caller: TheCaller) -> Response[str]:
     """Prometheus's text format."""
-    async with backend.one_at_a_time:
-        families = [family async for family in paced(metrics.collect(backend, caller))]
+    async with backend.scraping:
+        families = await metrics.collect(backend, caller)
         text = await asyncio.to_thread(generate_latest, SimpleNamespace(collect=lambda: families))
     return encoded(text, media_type="text/plain; version=0.0.4")
 
@@ -81,20 +84,18 @@ async def list_container_counts(backend: TheBackend) -> list[ContainerCount]:
 
 
 @get("/ws/v1/history/capacity")
-async def list_capacity_samples(backend: TheBackend) -> list[CapacitySample]:
+async def list_capacity_samples(backend: TheBackend) -> Response[list[CapacitySample]]:
     """Requested, used and lent capacity: each minute for a day, and more often of late."""
-    return backend.history.samples()
+    return streamed(in_slices(backend.history.samples()))
 
 
 @get("/ws/v1/overview")
 async def get_overview(backend: TheBackend, caller: TheCaller) -> Overview:
     """The cluster now, what waits and why, and anything unhealthy."""
-    views, now = backend.engine.scheduler.views, backend.engine.now()
-    own = {
-        view.record.spec.id: view.record.state for view in views.apps() if caller.sees(view.record.spec.user)
-    }
+    views, diagnoses = backend.engine.scheduler.views, await backend.waits.by_application()
+    own = {each.spec.id: each.state async for each in paced(views.records()) if caller.sees(each.spec.user)}
     summaries: dict[Cause, WaitSummary] = {}
-    for app_id, diagnosis in backend.waits.by_application().items():
+    async for app_id, diagnosis in paced(diagnoses.items()):
         if app_id in own:
             for wait in diagnosis.waits:
                 summary = summaries.setdefault(
@@ -103,12 +104,12 @@ async def get_overview(backend: TheBackend, caller: TheCaller) -> Overview:
                 summary.tasks += len(wait.tasks)
             for cause in {wait.cause for wait in diagnosis.waits}:
                 summaries[cause].applications += 1
-    agents = list(backend.agents.all(now))
-    checks = [*backend.health(caller), health.unsupported_controls(agents)]
+    agents = list(backend.agents.all(backend.engine.now()))
+    checks = [*await backend.health(caller), health.unsupported_controls(agents)]
     return Overview(
-        now=backend.sample.get(),
-        nodes=len(backend.surveyor.nodes),
-        applications=dict(Counter(state.value for state in own.values())),
+        now=backend.sample(await root_queue(backend.engine)),
+        nodes=len(views.node_specs()),
+        applications={state.value: count for state, count in Counter(own.values()).items()},
         waiting=sorted(summaries.values(), key=lambda summary: -summary.tasks),
         problems=[check for check in checks if not check.succeeded],
     )
@@ -122,8 +123,9 @@ async def take_agent_report(backend: TheBackend, caller: TheCaller, data: JSONBo
         raise HTTPException("This token is not that of the node's agent", status_code=403)
     parts = (status.capacity, status.online, status.offline, status.lent)
     figures = [amount for part in parts for amount in part.values()]
-    if len(figures) + len(status.controls) > MAX_STATUS_ITEMS:
-        raise UserError(f"status: has over {MAX_STATUS_ITEMS} amounts and controls")
+    # It is kept for every node, and shown in every list of them.
+    if len(figures) + len(status.controls) > MAX_STATUS_ITEMS or len(encode(status)) > MAX_STATUS_BYTES:
+        raise UserError(f"status: has over {MAX_STATUS_ITEMS} amounts and controls, or is over 32 KiB")
     figures += [figure for each in data.measurements for figure in (each.at, each.cpu_time, each.peak_memory)]
     if not all(0 <= figure <= LARGEST_AMOUNT for figure in figures):
         raise UserError("every amount must be from 0 to 2^63 - 1")

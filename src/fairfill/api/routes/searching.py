@@ -22,6 +22,8 @@ _FILTERS = ("applicationState", "user", "queue", "group", "namespace", "since", 
 _OTHER_WORDS = {"state": "applicationState", "username": "user", "queuename": "queue"}
 _MOMENT = "Such as 2027-01, 2027-01-31T09:00Z or 7d."
 
+Brief = Annotated[bool, QueryParameter(description="Leaves out `allocations` and `requests`.")]
+
 
 async def read_search(
     request: AnyRequest,
@@ -44,7 +46,7 @@ async def read_search(
         int | None, QueryParameter(ge=1, le=MAX_LIMIT, description="Page size, live ones included.")
     ] = None,
     cursor: Annotated[str, QueryParameter(description="From the previous page's Link header.")] = "",
-    brief: Annotated[bool, QueryParameter(description="Leaves out `allocations` and `requests`.")] = False,
+    brief: Brief = False,
 ) -> Search:
     _refuse_near_misses(request)
     window = parse_window(since or None, until or None, parse_zone(zone or "UTC"), backend.engine.now())
