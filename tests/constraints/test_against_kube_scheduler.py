@@ -14,10 +14,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from fairfill.kube.constraints.storage_objects import SELECTED_NODE
 from tests.support.constrained import watching
 from tests.support.control_plane import Refused
-from tests.support.kube_objects import NODES, eventually
-from tests.support.random_clusters import NAMESPACES, RandomCluster
+from tests.support.kube_objects import NODES, eventually, pod
+from tests.support.random_clusters import NAMESPACES, RandomCluster, mounting
 
 SEEDS = range(int(os.environ.get("FAIRFILL_TEST_SEEDS", "8")))
 
@@ -82,14 +83,50 @@ def has_tried_all(plane, accepted, count):
     return len(refused | accepted.copy().keys()) == count
 
 
+def claims_of(body):
+    sources = (each.get("persistentVolumeClaim") for each in body["spec"].get("volumes", ()))
+    return {source["claimName"] for source in sources if source}
+
+
+def with_sharers(world, work):
+    """Adds, for each unbound claim that several pods may use, two pods that use nothing else."""
+    for namespace, claims in world.claims.items():
+        for name in sorted(world.shareable.intersection(claims))[:3]:
+            for twin in (f"{name}-a", f"{name}-b"):
+                work[twin] = (
+                    namespace,
+                    pod(twin, "100m", volumes=mounting(name), schedulerName="default-scheduler"),
+                )
+    return work
+
+
+def hosts_of_reserved_volumes(plane):
+    """By claim: the nodes that reach the free volume which kube-scheduler has chosen for it."""
+    specs = [each["spec"] for each in plane.list("/api/v1/persistentvolumes") if "hostPath" in each["spec"]]
+    return {
+        spec["claimRef"]["name"]: set(term["matchExpressions"][0]["values"])
+        for spec in specs
+        if "claimRef" in spec
+        for term in spec["nodeAffinity"]["required"]["nodeSelectorTerms"]
+    }
+
+
+def claims_being_bound(plane):
+    claims = [each["metadata"] for each in plane.list("/api/v1/persistentvolumeclaims")]
+    provisioning = {meta["name"] for meta in claims if SELECTED_NODE in meta.get("annotations", ())}
+    return provisioning | hosts_of_reserved_volumes(plane).keys()
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_both_accept_the_same_nodes(cluster, seed):
     world = RandomCluster(seed)
     scene = build(cluster, world)
-    work = {f"work{index}": world.pod(f"work{index}", "500m", chance=0.13) for index in range(45)}
+    work = {f"work{index}": world.pod(f"work{index}", "500m", chance=0.13) for index in range(40)}
+    work = dict(sorted(with_sharers(world, work).items(), key=lambda _: world.random()))
     # These ask for no resources, so that every node's verdict shows.
-    probes = {f"probe{index}": world.pod(f"probe{index}", None) for index in range(110)}
-    tasks = {name: scene.task(create(cluster, *made, dryRun="All")) for name, made in (work | probes).items()}
+    probes = {f"probe{index}": world.pod(f"probe{index}", None) for index in range(100)}
+    pods = work | probes
+    tasks = {name: scene.task(create(cluster, *made, dryRun="All")) for name, made in pods.items()}
     for name in list(probes)[::2]:  # Half the counts are kept up as pods come, and half are built afterwards.
         scene.verdicts(tasks[name])
 
@@ -97,19 +134,47 @@ def test_both_accept_the_same_nodes(cluster, seed):
     left = [name for name in work if name not in chosen]
     ours = {name: scene.accepting(tasks[name]) for name in probes}
 
-    with steered_kube_scheduler(cluster, chosen) as accepted:
+    steering, binding, sharers = {}, set(), []
+    with steered_kube_scheduler(cluster, steering) as accepted:
         for name in chosen:  # One at a time, as those that are there when it starts come in any order.
-            create(cluster, *work[name])
+            namespace, body = work[name]
+            unbound = claims_of(body) & world.unbound.keys()
+            if unbound & binding:
+                sharers.append(name)
+            else:
+                steering[name] = chosen[name]
+            create(cluster, namespace, body)
             eventually(
                 lambda name=name: name in accepted or has_tried_all(cluster, accepted, len(accepted) + 1)
             )
-            assert chosen[name] in accepted.get(name, ()), work[name]
+            assert chosen[name] in accepted.get(name, ()), body
+            if name in sharers:  # Its two writes to the volume could collide, so we bind this one ourselves.
+                metadata = {**body["metadata"], "name": f"{name}-bound"}
+                create(
+                    cluster,
+                    namespace,
+                    {"metadata": metadata, "spec": {**body["spec"], "nodeName": chosen[name]}},
+                )
+            binding |= unbound
         for name in (*left, *probes):
-            create(cluster, *(work | probes)[name])
-        eventually(lambda: has_tried_all(cluster, accepted, len(tasks)))
+            create(cluster, *pods[name])
+        eventually(
+            lambda: has_tried_all(cluster, accepted, len(tasks)) and binding <= claims_being_bound(cluster)
+        )
 
-    assert {name: accepted[name] for name in left if accepted.get(name)} == {}
+    # Where the class can, kube-scheduler would provision a second volume for a claim that it just gave one.
+    reserved = hosts_of_reserved_volumes(cluster)
+
+    def theirs(name):
+        doubled = [
+            each for each in claims_of(pods[name][1]) & reserved.keys() if world.unbound[each] == "either"
+        ]
+        return accepted.get(name, set()).intersection(*(reserved[each] for each in doubled))
+
+    assert {name: theirs(name) for name in left if theirs(name)} == {}
+    assert [name for name in sharers if chosen[name] not in theirs(name)] == []
     for name in probes:
-        assert ours[name] == accepted.get(name, set()), f"{scene.verdicts(tasks[name])} {probes[name]}"
+        assert ours[name] == theirs(name), f"{scene.verdicts(tasks[name])} {probes[name]}"
     sizes = Counter(min(len(nodes), 1) for nodes in ours.values())
     assert chosen and left and sizes[0] and sizes[1], "the cluster is too easy or too hard to show anything"
+    assert sharers, "no two pods shared a claim that was still binding"

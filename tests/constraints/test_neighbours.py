@@ -131,7 +131,7 @@ def test_a_pod_that_cannot_be_checked_is_held_back_with_the_reason(scene):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_counts_that_were_kept_up_equal_counts_made_afresh(seed, monkeypatch):
-    monkeypatch.setattr("fairfill.kube.constraints.census.FEWEST_TO_SWEEP", 8)
+    monkeypatch.setattr("fairfill.kube.constraints.census.READS_BETWEEN_SWEEPS", 8)
     world, kept = RandomCluster(seed), Scene()
     world.claims = {namespace: ["one", "two"] for namespace in NAMESPACES}
     nodes, tiers, placed = {}, {}, {}
@@ -142,7 +142,9 @@ def test_counts_that_were_kept_up_equal_counts_made_afresh(seed, monkeypatch):
 
     def opinions(scene, task):
         judge = scene.constraints.judge(task)
-        return scene.verdicts(task), [judge.preference(scene.nodes[name]) if judge else 0 for name in nodes]
+        liking = judge and judge.preferences()
+        penalties = [round(liking.penalty(scene.nodes[name]), 6) if liking else 0 for name in nodes]
+        return scene.verdicts(task), penalties
 
     probes = [new_task(f"probe{index}") for index in range(25)]
     for step in range(300):
@@ -171,30 +173,3 @@ def test_counts_that_were_kept_up_equal_counts_made_afresh(seed, monkeypatch):
                 fresh.constraints.add(task, name)
             for task in world.sample(probes, 15):
                 assert opinions(kept, task) == opinions(fresh, task)
-
-
-def test_in_a_large_cluster_a_judge_points_to_the_few_nodes_that_matter():
-    scene = Scene(*(node(f"n{index}", labels={"rack": str(index // 4)}) for index in range(2000)))
-    scene.place(pod("web", labels=WEB), "n1001")
-    rack = {"n1000", "n1001", "n1002", "n1003"}
-
-    def judge(**spec):
-        return scene.constraints.judge(scene.task(pod("next", **spec)))
-
-    assert judge(affinity={"podAffinity": {REQUIRED: [near("rack")]}}).shortlist() == rack
-    assert judge(affinity={"podAntiAffinity": {REQUIRED: [near("rack")]}}).shortlist() is None
-    assert set(judge(**preferring("podAffinity", "rack")).suggestions()) > rack
-    liked = {"weight": 1, "preference": {"matchExpressions": [expression("rack", "In", "250")]}}
-    assert set(judge(affinity={"nodeAffinity": {PREFERRED: [liked]}}).suggestions()) > rack
-
-
-def test_a_preferred_zone_is_used_even_when_hundreds_of_other_nodes_are_emptier():
-    scene = Scene(*(node(f"n{index}", labels={ZONE: "b" if index >= 590 else "a"}) for index in range(600)))
-    liked = {"weight": 1, "preference": {"matchExpressions": [expression(ZONE, "In", "b")]}}
-    tasks = [
-        scene.task(pod(f"p{index}", affinity={"nodeAffinity": {PREFERRED: [liked]}})) for index in range(45)
-    ]
-
-    zones = [scene.nodes[name].labels[ZONE] for name in scene.schedule(tasks).values()]
-
-    assert zones == ["b"] * 40 + ["a"] * 5

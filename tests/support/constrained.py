@@ -26,6 +26,7 @@ class Scene:
 
     def __init__(self, *nodes, api=None):
         self.woken = []
+        self.core = None  # Made when first needed.
         self.constraints = Constraints(api, self.woken.extend)
         self._reader = PodReader(["fairfill"], self.constraints)
         self._nodes = Nodes(lambda _, spec: self.constraints.set_node(spec))
@@ -35,6 +36,11 @@ class Scene:
 
     def set_node(self, body):
         self._nodes.take(decoded(body, Node))
+
+    def store(self, kind, body):
+        """As if the API server had sent this claim, volume or other storage object."""
+        (shelf,) = (watch for watch in self.constraints.watches if watch.kind is kind)
+        shelf.put(decoded(body, kind))
 
     def task(self, body, namespace="default"):
         metadata = {"namespace": namespace, "uid": body["metadata"]["name"], **body["metadata"]}
@@ -46,12 +52,14 @@ class Scene:
 
     def schedule(self, tasks):
         """The node of each pod that the core places, in the order of its decisions."""
-        core = Scheduler(parse_config(KUBERNETES).partition, self.constraints)
+        if self.core is None:
+            self.core = Scheduler(parse_config(KUBERNETES).partition, self.constraints)
+            self.core.apply(map(NodeChanged, self.nodes.values()), 0)
         apps = [Submitted(AppSpec(task.id, "ann", 0, tags={"namespace": "all"}), [task]) for task in tasks]
-        core.apply([*map(NodeChanged, self.nodes.values()), *apps], 0)
+        self.core.apply(apps, 0)
         decisions = []
-        while core.wake_at <= 0:
-            decisions += core.schedule(0)
+        while self.core.wake_at <= 0:
+            decisions += self.core.schedule(0)
         return {place.task.name.partition("/")[2]: place.node for place in decisions}
 
     def verdicts(self, task):
@@ -65,16 +73,15 @@ class Scene:
     def accepting(self, task):
         names = {name for name, reason in self.verdicts(task).items() if not reason}
         judge = self.constraints.judge(task)
-        shortlist = judge and judge.shortlist()
-        assert shortlist is None or names <= set(shortlist)
+        for region in judge.confinements() if judge else ():
+            assert all(region.has(self.nodes[name]) for name in names)
         return names
 
     def best(self, task):
-        judge = self.constraints.judge(task)
-        assert judge.has_preferences
-        scores = {name: judge.preference(self.nodes[name]) for name in self.accepting(task)}
-        assert max(scores.values()) <= 0
-        return {name for name, score in scores.items() if score == max(scores.values())}
+        preferences = self.constraints.judge(task).preferences()
+        penalties = {name: preferences.penalty(self.nodes[name]) for name in self.accepting(task)}
+        assert min(penalties.values()) >= preferences.least_penalty() - 1e-9
+        return {name for name, penalty in penalties.items() if penalty < min(penalties.values()) + 1e-9}
 
 
 @asynccontextmanager

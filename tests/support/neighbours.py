@@ -28,10 +28,13 @@ class _Judge:
     neighbours: Neighbours
     rule: str
     app: str
-    has_preferences = False
 
-    def shortlist(self):
-        return None
+    @property
+    def version(self):
+        return self.rule == "need" and frozenset((+self.neighbours.apps).items())
+
+    def choose(self, openings):
+        return next((node for node in openings.passing(None) if not self.rejects(node)), None)
 
     def rejects(self, node):
         is_there = self.neighbours.apps[node.name, self.app] > 0

@@ -11,6 +11,7 @@ HOST, ZONE, OLD_ZONE = (
 )
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+CORDON = "node.kubernetes.io/unschedulable"
 STORAGE = "/apis/storage.k8s.io/v1"
 NAMESPACES = {"shop": {"tier": "front"}, "lab": {"tier": "back"}}
 ZONES, APPS, EFFECTS = (
@@ -59,9 +60,8 @@ class RandomCluster(random.Random):
         super().__init__(seed)
         self.names = [f"n{index}" for index in range(9)]
         self.claims = {namespace: ["missing"] for namespace in NAMESPACES}
-        # Until a claim's binding is finished, kube-scheduler mishandles a second pod that uses it: its two
-        # writes can collide, or it provisions a second volume. So such claims are shared only where it copes.
-        self._unbound = {}  # The class of each.
+        self.unbound = {}  # The class of each claim that waits for its first pod.
+        self.shareable = set()  # Those of them that several placed pods may use.
         self._placed_claims = set()
 
     def sometimes(self, chance, **makers):
@@ -82,12 +82,16 @@ class RandomCluster(random.Random):
         taints = [
             {"key": self.choice(["gpu", "spot"]), "value": self.choice("xy"), "effect": self.choice(EFFECTS)}
         ]
+        taints = taints if self.random() < 0.25 else []
+        cordoned = self.random() < 0.12
+        if cordoned and self.random() < 0.5:  # The node controller adds this, a little later.
+            taints.append({"key": CORDON, "effect": "NoSchedule"})
         return node(
             name,
             cpu=self.randint(2, 6),
             labels={key: value for key, value in labels.items() if self.random() < 0.87},
-            taints=taints if self.random() < 0.25 else [],
-            unschedulable=self.random() < 0.07,
+            taints=taints,
+            unschedulable=cordoned,
         )
 
     def storage(self):
@@ -141,7 +145,9 @@ class RandomCluster(random.Random):
                 ["local", "local", "local", "zonal", "either", "tracked", "tracked", "ebs", "early"]
             )
             spec = self.sometimes(0.2, selector=lambda: {"matchLabels": {"speed": "1"}})
-            self._unbound[name] = kind
+            self.unbound[name] = kind
+            if self.random() < 0.6:
+                self.shareable.add(name)
             yield path, claim(name, self.randint(1, 8), storageClassName=kind, **spec)
             return
         labels = self.sometimes(0.3, **{self.choice([ZONE, OLD_ZONE]): lambda: "__".join(self.some(ZONES))})
@@ -198,10 +204,11 @@ class RandomCluster(random.Random):
         if self.random() < 0.75:
             free = [name for name in self.claims[namespace] if not (placed and name in self._placed_claims)]
             claims = self.some(free)
-            for name in filter(self._unbound.get, claims) if placed else ():
-                self._placed_claims.add(name)
-                if self._unbound[name] == "either":
-                    self.claims[namespace].remove(name)
+            if placed:
+                # So that a pod is either the first user of all its unbound claims, or of none.
+                shared = [name for name in claims if name in self.shareable]
+                claims = shared[:1] or claims
+                self._placed_claims |= self.unbound.keys() & set(claims) - set(shared)
             return mounting(*claims)
         disk, shared = f"d{self.randint(1, 2)}", {"readOnly": self.random() < 0.5}
         sources = [
@@ -221,9 +228,9 @@ class RandomCluster(random.Random):
 
     def _toleration(self):
         key, effect = self.choice(["gpu", "spot"]), self.sometimes(0.4, effect=lambda: self.choice(EFFECTS))
-        return effect | self.choice(
-            [{"key": key, "operator": "Exists"}, {"key": key, "value": self.choice("xy")}]
-        )
+        exact = {"key": key, "value": self.choice("xy")}
+        exists = [{"key": key}, {"key": key}, {"key": CORDON}, {"key": CORDON}, {}]
+        return effect | self.choice([exact, exact, *({**each, "operator": "Exists"} for each in exists)])
 
     def _node_term(self):
         if self.random() < 0.15:

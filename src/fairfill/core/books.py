@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, count, islice
-from math import inf
+from itertools import count
 from types import TracebackType
 
 from fairfill.core.lines import Line
@@ -15,11 +14,8 @@ from fairfill.core.timers import Timers
 from fairfill.core.vectors import Lanes
 from fairfill.core.work import App, Task
 from fairfill.model.decisions import Decision
-from fairfill.model.specs import TaskSpec
+from fairfill.model.specs import NodeFilter, NodeSpec, TaskSpec
 from fairfill.model.surroundings import NodeJudge, Surroundings
-
-# Preferences are compared over this many feasible nodes, taken in policy order, and those suggested.
-_PREFERENCE_SAMPLE = 100
 
 
 class Books:
@@ -127,18 +123,8 @@ class Books:
             return prefer
         if judge is None or task.spec.required_node:
             return next(filter(allows, self._nodes_with_room(task)), None)
-        shortlist = judge.shortlist()
-        nodes = self._nodes_with_room(task) if shortlist is None else self._named(task, shortlist)
-        if not judge.has_preferences:
-            return next(filter(allows, nodes), None)
-        sample = islice(filter(allows, nodes), _PREFERENCE_SAMPLE)
-        return _most_preferred(chain(sample, filter(allows, self._named(task, judge.suggestions()))), judge)
-
-    def _named(self, task: Task, names: Iterable[str]) -> Iterator[Node]:
-        """Those of them that have room, in policy order."""
-        nodes = filter(None, map(self.nodes.by_name.get, names))
-        for entry in sorted(node.entry for node in nodes if node.entry and task.fit.accepts(node)):
-            yield entry[-1]
+        chosen = judge.choose(_Openings(self, task, ahead))
+        return None if chosen is None else self.nodes.by_name[chosen.name]
 
     def book_all(self, members: list[Task], ahead: Collection[Line] = ()) -> bool:
         """Book every one of them or none. Quotas are the caller's to check."""
@@ -163,15 +149,26 @@ class Books:
         return None
 
 
-def _most_preferred(nodes: Iterator[Node], judge: NodeJudge) -> Node | None:
-    best, best_preference = None, -inf
-    for node in nodes:
-        preference = judge.preference(node.spec)
-        if preference >= 0:
-            return node
-        if preference > best_preference:
-            best, best_preference = node, preference
-    return best
+class _Openings:
+    def __init__(self, books: Books, task: Task, ahead: Collection[Line]) -> None:
+        self._books, self._task, self._ahead = books, task, ahead
+
+    def among(self, names: Iterable[str]) -> Iterator[NodeSpec]:
+        nodes, accepts = filter(None, map(self._books.nodes.by_name.get, names)), self._task.fit.accepts
+        entries = sorted([node.entry for node in nodes if node.entry and accepts(node)])
+        return self._unclaimed(entry[-1] for entry in entries)
+
+    def passing(self, node_filter: NodeFilter | None) -> Iterator[NodeSpec]:
+        nodes, task = self._books.nodes, self._task
+        fit = task.fit if node_filter is task.spec.node_filter else nodes.fit(task.shape.vector, node_filter)
+        if first := nodes.first(fit):  # Which is quick, and also moves the floor past those that cannot do.
+            yield from self._unclaimed((first,))
+            yield from self._unclaimed(node for node in nodes.candidates(fit) if node is not first)
+
+    def _unclaimed(self, nodes: Iterable[Node]) -> Iterator[NodeSpec]:
+        for node in nodes:
+            if not (node.claims and node.barring_claim(self._task, self._ahead, self._books.now)):
+                yield node.spec
 
 
 class Trial:

@@ -15,7 +15,7 @@ from fairfill.kubeclient.api import Api, ApiError, backoff
 from fairfill.kubeclient.express import ExpressLane
 from fairfill.kubeclient.objects import Pod
 from fairfill.model.decisions import Place
-from fairfill.model.specs import NodeSpec, TaskSpec
+from fairfill.model.specs import TaskSpec
 from fairfill.runtime.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,6 @@ ECHO_SECONDS = 3
 class _Job(Struct, gc=False):
     task: TaskSpec
     node: str
-    node_then: NodeSpec | None
     preparing: asyncio.Task[None] | None = None
 
 
@@ -59,7 +58,7 @@ class Binder:
     def place(self, place: Place) -> None:
         uid = place.task.id
         self.cancel(uid)
-        job = self._jobs[uid] = _Job(place.task, place.node, self._view.nodes.specs.get(place.node))
+        job = self._jobs[uid] = _Job(place.task, place.node)
         if self._view.constraints.must_prepare(place.task):
             job.preparing = asyncio.create_task(self._prepare(job))
         else:
@@ -141,10 +140,8 @@ class Binder:
         node, rules = self._view.nodes.specs.get(job.node), job.task.node_filter
         if node is None:
             return f"node {job.node} has gone"
-        if node is not job.node_then and job.node_then:
-            cordoned = job.node_then.schedulable and not node.schedulable and not job.task.required_node
-            if cordoned or (rules and rules.rejects(node)):
-                return f"node {job.node} no longer accepts it"
+        if rules and rules.rejects(node):
+            return f"node {job.node} no longer accepts it"
         return ""
 
     async def _post(self, job: _Job, pod: PodFacts, version: str, lane: ExpressLane) -> None:

@@ -1,9 +1,18 @@
 """What the core must ask its driver, because the answer depends on other tasks."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Protocol
 
-from fairfill.model.specs import NodeSpec, TaskSpec
+from fairfill.model.specs import NodeFilter, NodeSpec, TaskSpec
+
+
+class Openings(Protocol):
+    """The nodes that have room for one task, in the queue file's order."""
+
+    def among(self, names: Iterable[str]) -> Iterator[NodeSpec]: ...
+
+    def passing(self, node_filter: NodeFilter | None) -> Iterator[NodeSpec]:
+        """The filter is the task's own, or one that rejects all that it rejects."""
 
 
 class NodeJudge(Protocol):
@@ -13,19 +22,14 @@ class NodeJudge(Protocol):
     """
 
     @property
-    def has_preferences(self) -> bool: ...
+    def version(self) -> Hashable:
+        """While it is equal, a rejected node stays rejected unless it changes or a task leaves it."""
 
     def rejects(self, node: NodeSpec) -> str | None:
         """The reason, worded to follow a count of nodes: `have the host port in use`."""
 
-    def preference(self, node: NodeSpec) -> float:
-        """Zero is the best, and lower is worse; the queue file's node order breaks ties."""
-
-    def shortlist(self) -> Collection[str] | None:
-        """The names of a few nodes outside which it rejects all, if that is so."""
-
-    def suggestions(self) -> Iterable[str]:
-        """Nodes that it may prefer to those that come first in the queue file's order."""
+    def choose(self, openings: Openings) -> NodeSpec | None:
+        """The node that it likes best, of those that it does not reject."""
 
 
 class Surroundings(Protocol):

@@ -1,88 +1,18 @@
-"""Counts of placed pods in each topology domain. A count is built when first asked for, then kept current."""
+"""Where the placed pods are. A count is built when first asked for, then kept current while it is in use."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar, cast
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import cast
 
 from fairfill.kube.constraints.index import SelectorIndex
-from fairfill.kube.constraints.rules import Partition, PodQuery, PodRules, Term
-from fairfill.model.selectors import Selector
+from fairfill.kube.constraints.rules import NAMESPACE, Partition, PodRules, Selection, Term
+from fairfill.kube.constraints.tallies import Tally, Topology, new_version
 from fairfill.model.specs import NodeSpec, TaskSpec
 
-# Counts that nobody asks for any more are dropped once there are this many.
-FEWEST_TO_SWEEP = 512
+# What nobody has asked for while so many pods were read, and one more for each count, is dropped.
+READS_BETWEEN_SWEEPS = 2048
+_MOST_WEIGHTS_KEPT = 20_000
 
-Key = TypeVar("Key")
-Question = tuple[tuple[PodQuery, ...], Partition]
-
-
-def bump(counts: dict[Key, int], key: Key, change: int) -> int:
-    """Change a count, keeping no zeros. Returns the new count."""
-    count = counts[key] = counts.get(key, 0) + change
-    if not count:
-        del counts[key]
-    return count
-
-
-class Topology:
-    def __init__(self, partition: Partition, nodes: Iterable[NodeSpec]) -> None:
-        self.partition = partition
-        self.domain_of: dict[str, str] = {}
-        self.members: dict[str, list[str]] = {}
-        self.tallies: set[Tally] = set()
-        for node in nodes:
-            self.update(node.name, node)
-
-    def update(self, name: str, node: NodeSpec | None) -> None:
-        old, new = self.domain_of.get(name), self.partition.domain(node) if node else None
-        if old == new:
-            return
-        if old is not None:
-            del self.domain_of[name]
-            self.members[old].remove(name)
-            if not self.members[old]:
-                del self.members[old]
-            self._shift(name, old, -1)
-        if new is not None:
-            self.domain_of[name] = new
-            self.members.setdefault(new, []).append(name)
-            self._shift(name, new, 1)
-
-    def _shift(self, name: str, domain: str, sign: int) -> None:
-        for tally in self.tallies:
-            if name in tally.by_node:
-                tally.shift(domain, sign * tally.by_node[name])
-
-
-class Tally:
-    def __init__(self, topology: Topology) -> None:
-        self.topology = topology
-        self.by_node: dict[str, int] = {}
-        self.by_domain: dict[str, int] = {}
-        self._domains_with: dict[int, int] = {}  # By count. It has few keys, so the extremes are cheap.
-        topology.tallies.add(self)
-
-    def count(self, node: str, change: int) -> None:
-        bump(self.by_node, node, change)
-        if (domain := self.topology.domain_of.get(node)) is not None:
-            self.shift(domain, change)
-
-    def shift(self, domain: str, change: int) -> None:
-        count = bump(self.by_domain, domain, change)
-        if count:
-            bump(self._domains_with, count, 1)
-        if count != change:
-            bump(self._domains_with, count - change, -1)
-
-    def near(self, node: NodeSpec) -> int | None:
-        """The count in the node's domain, or None if the node lacks the label."""
-        domain = node.labels.get(self.topology.partition.key)
-        return None if domain is None else self.by_domain.get(domain, 0)
-
-    def lowest(self) -> int:
-        return 0 if len(self.by_domain) < len(self.topology.members) else min(self._domains_with, default=0)
-
-    def highest(self) -> int:
-        return max(self._domains_with, default=0)
+Question = tuple[Selection, Partition]
 
 
 class Census:
@@ -91,16 +21,18 @@ class Census:
         self.names: list[str] = []  # Of the nodes.
         self.turn = 0  # It moves on with each placement, and so do samples of nodes.
         self.holders: dict[Term, Tally] = {}  # Where the pods that have each term are.
+        self.holders_version = self.namespaces_version = new_version()
         self._namespace_labels: dict[str, Mapping[str, str]] = {}
         self._placed: dict[str, tuple[TaskSpec, str]] = {}
         self._ids_by_label: dict[str, dict[str, set[str]]] = {}  # Only for the keys that selectors use.
         self._topologies: dict[Partition, Topology] = {}
         self._answers: dict[Question, Tally] = {}
+        self._weights: dict[Hashable, int] = {}
         self._questions: SelectorIndex[Question] = SelectorIndex()
         self._terms: SelectorIndex[Term] = SelectorIndex()
-        self._asked: set[Question] = set()
+        self._asked: set[Question | Partition | str] = set()  # Since the last sweep.
         self._vacated: set[Term] = set()
-        self._sweep_at = FEWEST_TO_SWEEP
+        self._reads_to_sweep = READS_BETWEEN_SWEEPS
 
     def set_node(self, name: str, node: NodeSpec | None) -> None:
         old = self.nodes.pop(name, None)
@@ -121,101 +53,138 @@ class Census:
         self._namespace_labels[name] = labels
         if not labels:
             del self._namespace_labels[name]
-        self._drop([asked for asked in self._answers if any(pods.namespace_selector for pods in asked[0])])
+        self.holders_version = self.namespaces_version = new_version()
+        self._weights.clear()
+        if self._answers and name in self._ids_with(NAMESPACE):
+            self._drop(
+                [asked for asked in self._answers if any(q.namespace_selector for q in asked[0].queries)]
+            )
         return True
 
     def add(self, task: TaskSpec, rules: PodRules, node: str) -> None:
         self._placed[task.id] = task, node
         self.turn += 1
         if self._ids_by_label or self._answers or rules.terms:
-            for key in self._ids_by_label.keys() & task.labels.keys():
-                self._ids_by_label[key].setdefault(task.labels[key], set()).add(task.id)
+            for key, value in _labels_of(task):
+                if key in self._ids_by_label:
+                    self._ids_by_label[key].setdefault(value, set()).add(task.id)
             self._count(task, rules, node, 1)
 
     def remove(self, task: TaskSpec, rules: PodRules, node: str) -> None:
         del self._placed[task.id]
         if self._ids_by_label or self._answers or rules.terms:
-            for key in self._ids_by_label.keys() & task.labels.keys():
-                ids = self._ids_by_label[key][task.labels[key]]
-                ids.remove(task.id)
-                if not ids:
-                    del self._ids_by_label[key][task.labels[key]]
+            for key, value in _labels_of(task):
+                if by_value := self._ids_by_label.get(key):
+                    by_value[value].remove(task.id)
+                    if not by_value[value]:
+                        del by_value[value]
             self._count(task, rules, node, -1)
             self._vacated.update(rules.terms)
 
-    def selects(self, queries: Iterable[PodQuery], task: TaskSpec) -> bool:
+    def weigh(self, pods: Selection, task: TaskSpec) -> int:
         rules = cast(PodRules, task.neighbour_rules)
         namespace_labels = self._namespace_labels.get(rules.namespace, {})
-        return all(pods.matches(task.labels, rules, namespace_labels) for pods in queries)
+        if (keys := pods.costly_keys) is None:
+            return pods.weigh(task.labels, rules, namespace_labels)
+        likeness = (
+            pods,
+            rules.namespace,
+            rules.leaving,
+            *[each for each in task.labels.items() if each[0] in keys],
+        )
+        if likeness not in self._weights:
+            if len(self._weights) >= _MOST_WEIGHTS_KEPT:
+                self._weights.clear()
+            self._weights[likeness] = pods.weigh(task.labels, rules, namespace_labels)
+        return self._weights[likeness]
 
     def topology(self, partition: Partition) -> Topology:
+        self._asked.add(partition)
         if partition not in self._topologies:
             self._topologies[partition] = Topology(partition, self.nodes.values())
         return self._topologies[partition]
 
-    def tally(self, queries: tuple[PodQuery, ...], partition: Partition) -> Tally:
-        """The placed pods that match every query."""
-        question = queries, partition
+    def tally(self, pods: Selection, partition: Partition) -> Tally:
+        question = pods, partition
         self._asked.add(question)
         if (tally := self._answers.get(question)) is None:
             tally = self._answers[question] = Tally(self.topology(partition))
-            self._questions.add(question, queries[0].selector)
-            for task_id in self._likely_ids(queries[0].selector):
+            self._questions.add(question, pods.alternatives())
+            for task_id in self._likely_ids(pods):
                 task, node = self._placed[task_id]
-                if self.selects(queries, task):
-                    tally.count(node, 1)
+                if weight := self.weigh(pods, task):
+                    tally.count(node, weight)
         return tally
 
-    def terms_about(self, task: TaskSpec) -> Iterator[Term]:
-        """The terms of placed pods that select this one."""
-        return (term for term in self._terms.candidates(task.labels) if self.selects((term.pods,), task))
+    def terms_about(self, task: TaskSpec) -> dict[Term, int]:
+        """The terms of placed pods that select this one, with their weights."""
+        namespace = NAMESPACE, cast(PodRules, task.neighbour_rules).namespace
+        terms = self._terms.candidates(task.labels, namespace)
+        return {term: weight for term in terms if (weight := self.weigh(term.pods, task))}
 
     def sweep(self) -> None:
-        """Call only between scheduling steps, because a dropped count goes stale in any judge that has it."""
+        """Call for each pod that is read. That is between steps, when no judge is using a count."""
         while self._vacated:
             term = self._vacated.pop()
-            if not (tally := self.holders[term]).by_node:
-                del self.holders[term]
-                tally.topology.tallies.remove(tally)
+            if not self.holders[term].by_node:
+                self.holders.pop(term).retire()
                 self._terms.discard(term)
-        if len(self._answers) >= self._sweep_at:
-            self._drop(self._answers.keys() - self._asked)
+                self.holders_version = new_version()
+        self._reads_to_sweep -= 1
+        if self._reads_to_sweep <= 0:
+            asked, self._asked = self._asked, set()
+            self._drop(self._answers.keys() - asked)
             self._topologies = {
-                key: topology for key, topology in self._topologies.items() if topology.tallies
+                key: kept for key, kept in self._topologies.items() if kept.tallies or key in asked
             }
-            self._asked.clear()
-            self._sweep_at = len(self._answers) + FEWEST_TO_SWEEP
+            self._ids_by_label = {key: ids for key, ids in self._ids_by_label.items() if key in asked}
+            self._weights.clear()
+            self._reads_to_sweep = READS_BETWEEN_SWEEPS + len(self._answers)
 
     def _count(self, task: TaskSpec, rules: PodRules, node: str, change: int) -> None:
-        for question in self._questions.candidates(task.labels):
-            if self.selects(question[0], task):
-                self._answers[question].count(node, change)
+        for question in self._questions.candidates(task.labels, (NAMESPACE, rules.namespace)):
+            if weight := self.weigh(question[0], task):
+                self._answers[question].count(node, change * weight)
         for term in rules.terms:
             if term not in self.holders:
                 self.holders[term] = Tally(self.topology(term.partition))
-                self._terms.add(term, term.pods.selector)
+                self._terms.add(term, term.pods.alternatives())
+                self.holders_version = new_version()
             self.holders[term].count(node, change)
 
     def _drop(self, questions: Iterable[Question]) -> None:
         for question in questions:
-            tally = self._answers.pop(question)
-            tally.topology.tallies.remove(tally)
+            self._answers.pop(question).retire()
             self._questions.discard(question)
 
-    def _likely_ids(self, selector: Selector) -> Iterable[str]:
-        choices = [
-            [self._ids_with(test.key).get(value, ()) for value in set(test.values)]
-            for test in selector.requirements
-            if test.operator == "In"
-        ]
-        if not choices:
+    def _likely_ids(self, pods: Selection) -> Collection[str]:
+        if pods.costly_keys and len(pods.costly_keys) > 8:  # Indexing a key takes a walk of all pods.
             return self._placed
-        return [task_id for ids in min(choices, key=lambda sets: sum(map(len, sets))) for task_id in ids]
+        labels: dict[tuple[str, str], None] = {}
+        for tests in pods.alternatives():
+            choices = [
+                [(test.key, value) for value in test.values] for test in tests if test.operator == "In"
+            ]
+            if not choices:
+                return self._placed
+            labels |= dict.fromkeys(
+                min(choices, key=lambda some: sum(len(self._having(*each)) for each in some))
+            )
+        return {task_id for label in labels for task_id in self._having(*label)}
+
+    def _having(self, key: str, value: str) -> Collection[str]:
+        return self._ids_with(key).get(value, ())
 
     def _ids_with(self, key: str) -> dict[str, set[str]]:
+        self._asked.add(key)
         if key not in self._ids_by_label:
             by_value = self._ids_by_label[key] = {}
             for task, _ in self._placed.values():
-                if key in task.labels:
-                    by_value.setdefault(task.labels[key], set()).add(task.id)
+                rules = cast(PodRules, task.neighbour_rules)
+                if (value := rules.namespace if key == NAMESPACE else task.labels.get(key)) is not None:
+                    by_value.setdefault(value, set()).add(task.id)
         return self._ids_by_label[key]
+
+
+def _labels_of(task: TaskSpec) -> Iterable[tuple[str, str]]:
+    return {**task.labels, NAMESPACE: cast(PodRules, task.neighbour_rules).namespace}.items()

@@ -69,7 +69,10 @@ class Constraints:
         return msgspec.structs.replace(rules, held_back=obstacle)
 
     def read_group(self, namespace: str, labels: Mapping[str, str], spec: PodSpec) -> Rules:
-        return read_rules(Meta(namespace=namespace, labels=dict(labels)), spec, is_template=True)
+        rules = read_rules(Meta(namespace=namespace, labels=dict(labels)), spec, is_template=True)
+        if rules.held_back:
+            raise ValueError(rules.held_back)
+        return rules
 
     def forget(self, uid: str) -> None:
         for key in self._claims_of.pop(uid, ()):
@@ -109,7 +112,7 @@ class Constraints:
         if not isinstance(rules := task.neighbour_rules, PodRules):
             return None
         census, avoids_taints = self._census, bool(self._nodes_to_avoid)
-        their_terms = list(census.terms_about(task)) if census.holders else []
+        their_terms = census.terms_about(task) if census.holders else {}
         if their_terms or avoids_taints or rules.constrains:
             return Judge(task, rules, their_terms, census, self._volumes, self._uses, avoids_taints)
         return None

@@ -32,8 +32,12 @@ class NodeSelectorTerm(Fields, frozen=True):
     match_fields: tuple[Requirement, ...] = ()
 
 
-class NodeSelector(Fields, frozen=True):
+class NodeSelector(Fields, frozen=True, cache_hash=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
+
+    @property
+    def terms(self) -> tuple[NodeSelectorTerm, ...]:
+        return self.node_selector_terms or ()
 
 
 class PreferredNodes(Fields, frozen=True):

@@ -1,44 +1,43 @@
 """Pod affinity, anti-affinity and topology spread, as one task sees them."""
 
-from fairfill.kube.constraints.census import Census, Tally
-from fairfill.kube.constraints.rules import NO_PODS, PodRules, Spread, Term
-from fairfill.kube.constraints.search import Groups, fullest, occupied
+from collections.abc import Hashable, Iterator, Mapping
+
+from fairfill.kube.constraints.census import Census
+from fairfill.kube.constraints.regions import FEW_DOMAINS, MOST_LISTED, Domains
+from fairfill.kube.constraints.rules import PodRules, Spread, Term
+from fairfill.kube.constraints.tallies import Tally
 from fairfill.model.specs import NodeSpec, TaskSpec
 
 
 class Neighbours:
-    def __init__(self, census: Census, task: TaskSpec, rules: PodRules, their_terms: list[Term]) -> None:
+    def __init__(
+        self, census: Census, task: TaskSpec, rules: PodRules, their_terms: Mapping[Term, int]
+    ) -> None:
+        self.weighted: list[tuple[Tally, int]] = []  # Preferences. A negative weight repels.
+        self.evened: list[tuple[Tally, int]] = []  # The same, for spreads that are not required.
         self._wanted: list[Tally] = []
         self._shunned: list[tuple[Tally, str]] = []
         self._spreads: list[tuple[Tally, Spread, int]] = []  # With the skew that is allowed before this pod.
-        self._weighted: list[tuple[Tally, int]] = []
-        self._evened: list[tuple[Tally, int]] = []
+        self._may_be_first = bool(rules.wanted and census.weigh(rules.wanted, task))
 
-        # A neighbour counts for required affinity only if it matches all of those terms at once.
-        wanted = tuple(term.pods for term in rules.terms if term.required and term.weight > 0)
-        self._may_be_first = bool(wanted) and census.selects(wanted, task)
         for term in rules.terms:
             if not term.required:
-                self._weighted.append((census.tally((term.pods,), term.partition), term.weight))
-            elif term.weight > 0:
-                self._wanted.append(census.tally(wanted, term.partition))
+                self.weighted.append((census.tally(term.pods, term.partition), 1 if term.attracts else -1))
+            elif term.attracts and rules.wanted:
+                self._wanted.append(census.tally(rules.wanted, term.partition))
             else:
-                self._shunned.append(
-                    (census.tally((term.pods,), term.partition), "break its pod anti-affinity")
-                )
-        for term in their_terms:
-            if term.required and term.weight < 0:
+                self._shunned.append((census.tally(term.pods, term.partition), "break its pod anti-affinity"))
+        for term, weight in their_terms.items():
+            if term.required and not term.attracts:
                 self._shunned.append((census.holders[term], "break the anti-affinity of another pod"))
             else:
-                self._weighted.append((census.holders[term], term.weight))
+                self.weighted.append((census.holders[term], weight if term.attracts else -weight))
         for spread in rules.spreads:
-            # An empty selector counts no pod, though it matches the newcomer: so it is in kube-scheduler.
-            counted = spread.pods if spread.pods.selector.requirements else NO_PODS
-            tally = census.tally((counted,), spread.partition)
+            tally = census.tally(spread.counted, spread.partition)
             if spread.required:
-                self._spreads.append((tally, spread, spread.max_skew - census.selects((spread.pods,), task)))
+                self._spreads.append((tally, spread, spread.max_skew - census.weigh(spread.pods, task)))
             else:
-                self._evened.append((tally, -1))
+                self.evened.append((tally, -1))
 
     @property
     def self_matches(self) -> tuple[int, ...]:
@@ -46,18 +45,20 @@ class Neighbours:
         return self._may_be_first, *[allowed_skew for _, _, allowed_skew in self._spreads]
 
     @property
-    def has_preferences(self) -> bool:
-        return bool(self._weighted or self._evened)
+    def version(self) -> Hashable:
+        return (
+            *[tally.version for tally in self._wanted],
+            *[tally.version for tally, _ in self._shunned],
+            *[(tally.version, tally.topology.version) for tally, _, _ in self._spreads],
+        )
 
     def rejects(self, node: NodeSpec) -> str | None:
         for tally, spread, allowed_skew in self._spreads:
             count = tally.near(node)
             if count is None:
-                return f"lack the label {spread.partition.key} that it spreads over"
-            if count > allowed_skew and (
-                len(tally.topology.members) < spread.min_domains or count - tally.lowest() > allowed_skew
-            ):
-                return f"break its spread over {spread.partition.key}"
+                return f"lack the label {tally.key} that it spreads over"
+            if count > allowed_skew and count > _base(tally, spread) + allowed_skew:
+                return f"break its spread over {tally.key}"
         for tally, reason in self._shunned:
             if tally.near(node):
                 return reason
@@ -67,31 +68,26 @@ class Neighbours:
                 return "do not match its pod affinity"
         return None
 
-    def shortfall(self, node: NodeSpec) -> float:
-        """0 in the best domains. Affinity and spread can each add 1, and a missing spread label more."""
-        unlabelled = any(tally.near(node) is None for tally, _ in self._evened)
-        return _shortfall(self._weighted, node) + (1.5 if unlabelled else _shortfall(self._evened, node))
-
-    def confinements(self) -> list[Groups | None]:
-        return [] if self._is_first() else [occupied(tally) for tally in self._wanted]
-
-    def attractions(self) -> list[Groups]:
-        return [fullest(tally) for tally, weight in self._weighted if weight > 0]
+    def confinements(self) -> Iterator[Domains]:
+        """It rejects all nodes outside any of these."""
+        for tally in () if self._is_first() else self._wanted:
+            if len(tally.by_domain) <= MOST_LISTED:
+                yield Domains(tally.key, frozenset(tally.by_domain))
+        for tally, _ in self._shunned:
+            if tally.by_domain and len(tally.topology.members) <= FEW_DOMAINS:
+                yield Domains(tally.key, frozenset(tally.by_domain), inside=False)
+        for tally, spread, allowed_skew in self._spreads:
+            if len(domains := tally.topology.members) <= FEW_DOMAINS:
+                most = _base(tally, spread) + allowed_skew
+                yield Domains(
+                    tally.key, frozenset(each for each in domains if tally.by_domain.get(each, 0) <= most)
+                )
 
     def _is_first(self) -> bool:
         """Pods that only want each other could never start if the first had to find one."""
         return self._may_be_first and not any(tally.by_domain for tally in self._wanted)
 
 
-def _shortfall(weighted: list[tuple[Tally, int]], node: NodeSpec) -> float:
-    missed = span = 0
-    for tally, weight in weighted:
-        count, highest = tally.near(node) or 0, tally.highest()
-        if weight > 0:
-            missed += weight * (highest - count)
-            span += weight * highest
-        else:
-            lowest = tally.lowest()
-            missed -= weight * max(count - lowest, 0)
-            span -= weight * (highest - lowest)
-    return missed / span if missed else 0.0
+def _base(tally: Tally, spread: Spread) -> int:
+    """The count from which skew is measured."""
+    return tally.lowest() if len(tally.topology.members) >= spread.min_domains else 0

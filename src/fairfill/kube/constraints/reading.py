@@ -10,18 +10,33 @@ from fairfill.kube.constraints.disks import attachment_of, uses_of
 from fairfill.kube.constraints.fields import (
     Affinity,
     ContainerPort,
+    NodeSelector,
     PodAffinityTerm,
     SpreadConstraint,
     Toleration,
     Volume,
 )
 from fairfill.kube.constraints.nodes import NodeRules
-from fairfill.kube.constraints.rules import NO_PODS, Partition, PodQuery, PodRules, Rules, Spread, Term, Use
+from fairfill.kube.constraints.rules import (
+    NO_PODS,
+    LikedNodes,
+    Partition,
+    PodQuery,
+    PodRules,
+    Rules,
+    Selection,
+    Spread,
+    Term,
+    Use,
+)
 from fairfill.kubeclient.objects import Meta, PodSpec
 from fairfill.model.selectors import LabelSelector, Requirement, Selector, having
 
 Labels = Mapping[str, str]
 
+MOST_BYTES = 256 * 1024  # Of a pod's node selector, affinity, tolerations and spread constraints, as JSON.
+MOST_TOPOLOGY_KEYS = 8  # Each costs a walk of all nodes, and counts that every placement keeps current.
+_SMALL_BYTES = 4096
 DEVICE_CLAIMS = (
     "it has device claims (spec.resourceClaims), which Fairfill does not allocate;"
     " create it with schedulerName: default-scheduler"
@@ -42,23 +57,24 @@ def read_rules(meta: Meta, spec: PodSpec, *, is_template: bool = False) -> Rules
     """A template has not been through the API server, which merges label keys into affinity selectors."""
     affinity, spreads = bytes(spec.affinity), bytes(spec.topology_spread_constraints)
     needs_labels = b"LabelKeys" in spreads or (is_template and b"LabelKeys" in affinity)
-    rules = _read_shared(
+    texts = bytes(spec.node_selector), affinity, bytes(spec.tolerations), spreads, *_raw_ports(spec)
+    is_small = sum(map(len, texts)) <= _SMALL_BYTES
+    rules = (_read_small if is_small else _read_large)(
         meta.namespace,
         meta.deletion_timestamp is not None,
         tuple(meta.labels.items()) if needs_labels else (),
         is_template,
-        bytes(spec.node_selector),
-        affinity,
-        bytes(spec.tolerations),
-        spreads,
-        _host_ports(spec),
+        *texts,
     )
     if spec.volumes:
         rules = _with_volumes(rules, meta, _decode("volumes", spec.volumes) or ())
+    if is_small and (needs_labels or rules.neighbour_rules.claims):
+        shared = _interned(rules.node_filter), _interned(rules.neighbour_rules)
+        rules = Rules(*shared, held_back=rules.held_back)
     if spec.resource_claims:
         rules = msgspec.structs.replace(rules, held_back=DEVICE_CLAIMS)
     if rules.node_filter.affinity and any(owner.kind == "DaemonSet" for owner in meta.owner_references):
-        rules = msgspec.structs.replace(rules, required_node=_only_node(rules.node_filter))
+        rules = msgspec.structs.replace(rules, required_node=_only_node(rules.node_filter.affinity))
     return rules
 
 
@@ -75,8 +91,7 @@ def _decode(name: str, raw: bytes | msgspec.Raw) -> Any:
         raise ValueError(f"{name}: {error}") from None
 
 
-@lru_cache(maxsize=4096)
-def _read_shared(
+def _read(
     namespace: str,
     leaving: bool,
     label_pairs: tuple[tuple[str, str], ...],
@@ -85,32 +100,43 @@ def _read_shared(
     raw_affinity: bytes,
     tolerations: bytes,
     spreads: bytes,
-    ports: tuple[Use, ...],
+    *ports: bytes,
 ) -> Rules:
     labels = dict(label_pairs)
     affinity: Affinity = _decode("affinity", raw_affinity) or Affinity()
-    node_rules = _interned(
-        NodeRules(
-            Selector(having(_decode("nodeSelector", node_selector) or {})),
-            affinity.node_affinity.required,
-            _decode("tolerations", tolerations) or (),
-        )
+    spreading: tuple[SpreadConstraint, ...] = _decode("topologySpreadConstraints", spreads) or ()
+    node_rules = NodeRules(
+        Selector(having(_decode("nodeSelector", node_selector) or {})),
+        affinity.node_affinity.required,
+        _decode("tolerations", tolerations) or (),
     )
+    terms = list(_terms(affinity, namespace, labels if is_template else {}))
+    keys = list(
+        dict.fromkeys([term.partition.key for term in terms] + [each.topology_key for each in spreading])
+    )
+    held_back = ""
+    if len(keys) > MOST_TOPOLOGY_KEYS or len(spreading) > 2 * MOST_TOPOLOGY_KEYS:
+        held_back = f"its affinity and spread constraints may name at most {MOST_TOPOLOGY_KEYS} topology keys"
+        # Another scheduler may run it all the same.
+        terms, spreading = [term for term in terms if term.partition.key in keys[:MOST_TOPOLOGY_KEYS]], ()
+    if len(node_selector) + len(raw_affinity) + len(tolerations) + len(spreads) > MOST_BYTES:
+        held_back = f"its node selector, affinity, tolerations and spread exceed {MOST_BYTES // 1024} KiB"
+    wanted = [pods for term in terms if term.required and term.attracts for pods in term.pods.queries]
     pod_rules = PodRules(
         namespace,
         leaving,
-        tuple(_terms(affinity, namespace, labels if is_template else {})),
-        tuple(_spreads(_decode("topologySpreadConstraints", spreads) or (), namespace, labels, node_rules)),
-        # A term that is empty matches no node, and so would count against them all.
-        tuple(
-            each
-            for each in affinity.node_affinity.preferred
-            if each.weight > 0 and (each.preference.match_expressions or each.preference.match_fields)
-        ),
+        tuple(terms),
+        Selection.of(*wanted) if wanted else None,
+        tuple(_spreads(spreading, namespace, labels, node_rules)),
+        _liked_nodes(affinity),
         node_rules.tolerations,
-        ports,
+        tuple(use for raw in ports for use in _host_ports(raw)),
     )
-    return Rules(node_rules, _interned(pod_rules))
+    return Rules(node_rules, pod_rules, held_back=held_back)
+
+
+# The keys outlive their pods, so only a few large ones are kept.
+_read_small, _read_large = lru_cache(maxsize=4096)(_read), lru_cache(maxsize=8)(_read)
 
 
 @lru_cache(maxsize=4096)
@@ -118,13 +144,31 @@ def _interned(rules: Any) -> Any:
     return rules
 
 
+def _liked_nodes(affinity: Affinity) -> LikedNodes | None:
+    # A term that is empty matches no node, and so would count against them all.
+    liked = [
+        each
+        for each in affinity.node_affinity.preferred
+        if each.weight > 0 and (each.preference.match_expressions or each.preference.match_fields)
+    ]
+    selector = NodeSelector(tuple(each.preference for each in liked))
+    return LikedNodes(selector, tuple(each.weight for each in liked)) if liked else None
+
+
 def _terms(affinity: Affinity, namespace: str, labels: Labels) -> Iterator[Term]:
-    for sign, terms in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity)):
-        for term in terms.required:
-            yield Term(_query(term, namespace, labels), Partition(term.topology_key), sign, required=True)
-        for preferred in terms.preferred:
-            term, weight = preferred.pod_affinity_term, sign * preferred.weight
-            yield Term(_query(term, namespace, labels), Partition(term.topology_key), weight, required=False)
+    kinds: dict[tuple[str, bool, bool], list[tuple[PodQuery, int]]] = {}
+    for attracts, terms in ((False, affinity.pod_anti_affinity), (True, affinity.pod_affinity)):
+        for term, weight, required in (
+            *((term, 1, True) for term in terms.required),
+            *((each.pod_affinity_term, each.weight, False) for each in terms.preferred),
+        ):
+            if not 1 <= weight <= 100:  # A template has not been validated.
+                raise ValueError("affinity: a weight must be from 1 to 100")
+            kind = kinds.setdefault((term.topology_key, attracts, required), [])
+            kind.append((_query(term, namespace, labels), weight))
+    for (key, attracts, required), weighted in kinds.items():
+        queries, weights = zip(*weighted, strict=True)
+        yield Term(Selection.of(*queries, weights=weights), Partition(key), attracts, required)
 
 
 def _query(term: PodAffinityTerm, namespace: str, labels: Labels) -> PodQuery:
@@ -164,27 +208,22 @@ def _spreads(
             else None,
             NodeRules(tolerations=node_rules.tolerations) if each.node_taints_policy == "Honor" else None,
         )
-        yield Spread(pods, partition, each.max_skew, each.min_domains, each.required)
+        # An empty selector counts no pod, though it matches the newcomer: so it is in kube-scheduler.
+        counted = Selection.of(pods if pods.selector.requirements else NO_PODS)
+        yield Spread(Selection.of(pods), counted, partition, each.max_skew, each.min_domains, each.required)
 
 
-def _host_ports(spec: PodSpec) -> tuple[Use, ...]:
-    uses: tuple[Use, ...] = ()
-    for container in spec.containers:
-        if container.ports:
-            uses += _read_ports(bytes(container.ports))
-    for container in spec.init_containers:
-        if container.ports and container.restart_policy == "Always":
-            uses += _read_ports(bytes(container.ports))
-    return uses
+def _raw_ports(spec: PodSpec) -> list[bytes]:
+    sidecars = [each for each in spec.init_containers if each.restart_policy == "Always"]
+    return [bytes(container.ports) for container in (*spec.containers, *sidecars) if container.ports]
 
 
-@lru_cache(maxsize=1024)
-def _read_ports(raw: bytes) -> tuple[Use, ...]:
-    return tuple(
-        Use(f"host port {port.host_port}/{port.protocol}", port.host_ip in ("", "0.0.0.0"), port.host_ip)
-        for port in _decode("ports", raw) or ()
-        if port.host_port > 0
-    )
+def _host_ports(raw: bytes) -> Iterator[Use]:
+    for port in _decode("ports", raw) or ():
+        if port.host_port > 0:
+            yield Use(
+                f"host port {port.host_port}/{port.protocol}", port.host_ip in ("", "0.0.0.0"), port.host_ip
+            )
 
 
 def _with_volumes(rules: Rules, meta: Meta, volumes: tuple[Volume, ...]) -> Rules:
@@ -201,14 +240,13 @@ def _with_volumes(rules: Rules, meta: Meta, volumes: tuple[Volume, ...]) -> Rule
         uses=(*rules.neighbour_rules.uses, *(use for volume in volumes for use in uses_of(volume))),
         attachments=tuple(filter(None, map(attachment_of, volumes))),
     )
-    return Rules(rules.node_filter, _interned(pod_rules))
+    return msgspec.structs.replace(rules, neighbour_rules=pod_rules)
 
 
-def _only_node(rules: NodeRules) -> str:
+def _only_node(affinity: NodeSelector) -> str:
     """The DaemonSet controller pins each of its pods by a field selector on the node's name."""
-    terms = rules.affinity.node_selector_terms if rules.affinity else None
     names = {
         next((test.values[0] for test in term.match_fields if test.operator == "In" and test.values), "")
-        for term in terms or ()
+        for term in affinity.terms
     }
     return names.pop() if len(names) == 1 else ""

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from fairfill.kube.constraints.fields import PreferredNodes, Toleration
+from fairfill.kube.constraints.fields import NodeSelector, Toleration
 from fairfill.kube.constraints.nodes import NodeRules
-from fairfill.model.selectors import Selector
+from fairfill.model.selectors import Requirement, Selector
 from fairfill.model.specs import NodeSpec
+
+NAMESPACE = ""  # The key under which indexes treat a pod's namespace as one more label.
 
 
 class Rule(Struct, frozen=True, gc=False, cache_hash=True):
@@ -29,8 +31,40 @@ class PodQuery(Rule, frozen=True):
             return False
         return not (self.skips_leaving and pod.leaving) and self.selector.matches(labels)
 
+    def demands(self) -> tuple[Requirement, ...]:
+        if self.namespace_selector is not None:
+            return self.selector.requirements
+        return *self.selector.requirements, Requirement(NAMESPACE, "In", tuple(self.namespaces))
+
 
 NO_PODS = PodQuery(Selector(), frozenset())
+
+
+class Selection(Rule, frozen=True):
+    """Counts a pod as the summed weights of the queries that it matches."""
+
+    queries: tuple[PodQuery, ...]
+    weights: tuple[int, ...] | None = None  # Without them it counts as 1, and must match all.
+    costly_keys: frozenset[str] | None = None  # The labels that it reads, if verdicts are worth remembering.
+
+    @classmethod
+    def of(cls, *queries: PodQuery, weights: tuple[int, ...] | None = None) -> "Selection":
+        tests = [test for pods in queries for test in pods.selector.requirements]
+        size = len(queries) + len(tests) + sum(len(test.values) for test in tests)
+        return cls(queries, weights, frozenset(test.key for test in tests) if size > 16 else None)
+
+    def weigh(self, labels: Mapping[str, str], pod: "PodRules", namespace_labels: Mapping[str, str]) -> int:
+        total = 0
+        for position, pods in enumerate(self.queries):
+            if pods.matches(labels, pod, namespace_labels):
+                total += self.weights[position] if self.weights else 0
+            elif not self.weights:
+                return 0
+        return total if self.weights else 1
+
+    def alternatives(self) -> list[tuple[Requirement, ...]]:
+        """A pod that counts passes all the tests of at least one of these."""
+        return [pods.demands() for pods in (self.queries if self.weights else self.queries[:1])]
 
 
 class Partition(Rule, frozen=True):
@@ -52,16 +86,22 @@ class Partition(Rule, frozen=True):
 
 
 class Term(Rule, frozen=True):
-    """Pods to be near to or, with a negative weight, away from."""
+    """A pod's terms of one kind over one topology key. Together they need just one count."""
 
-    pods: PodQuery
+    pods: Selection
     partition: Partition
-    weight: int
+    attracts: bool
     required: bool
 
 
+class LikedNodes(Rule, frozen=True):
+    selector: NodeSelector
+    weights: tuple[int, ...]  # Of its terms.
+
+
 class Spread(Rule, frozen=True):
-    pods: PodQuery
+    pods: Selection
+    counted: Selection
     partition: Partition
     max_skew: int
     min_domains: int
@@ -92,8 +132,9 @@ class PodRules(Rule, frozen=True):
     namespace: str
     leaving: bool = False
     terms: tuple[Term, ...] = ()
+    wanted: Selection | None = None  # A neighbour must match all the terms of required affinity at once.
     spreads: tuple[Spread, ...] = ()
-    preferred_nodes: tuple[PreferredNodes, ...] = ()
+    liked_nodes: LikedNodes | None = None
     tolerations: tuple[Toleration, ...] = ()
     uses: tuple[Use, ...] = ()
     claims: tuple[str, ...] = ()  # As `namespace/name`.
@@ -102,7 +143,7 @@ class PodRules(Rule, frozen=True):
     @property
     def constrains(self) -> bool:
         return bool(
-            self.terms or self.spreads or self.preferred_nodes or self.uses or self.claims or self.attachments
+            self.terms or self.spreads or self.liked_nodes or self.uses or self.claims or self.attachments
         )
 
 

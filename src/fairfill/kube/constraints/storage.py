@@ -1,14 +1,17 @@
 """The cluster's claims, volumes and storage classes, indexed for the questions that placement asks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from typing import Any
 
 from fairfill.kube.constraints.disks import DRIVER_OF_PROVISIONER, attachment_of
+from fairfill.kube.constraints.fields import NodeSelector, NodeSelectorTerm
 from fairfill.kube.constraints.index import SelectorIndex
 from fairfill.kube.constraints.nodes import selects
 from fairfill.kube.constraints.rules import Attachment
 from fairfill.kube.constraints.shelf import Shelf
+from fairfill.kube.constraints.spare_volumes import SpareVolumes, unreachable
 from fairfill.kube.constraints.storage_objects import (
     Capacity,
     Claim,
@@ -16,19 +19,15 @@ from fairfill.kube.constraints.storage_objects import (
     Driver,
     PersistentVolume,
     StorageClass,
+    TopologyTerm,
     VolumeAttachment,
 )
 from fairfill.kubeclient.api import Api
 from fairfill.kubeclient.watch import Watch
-from fairfill.model.selectors import Selector
+from fairfill.model.selectors import Requirement
 from fairfill.model.specs import NodeSpec
 
 _STORAGE = "/apis/storage.k8s.io/v1/"
-_NEWER_LABEL = {
-    f"{prefix}/{level}": f"topology.kubernetes.io/{level}"
-    for prefix in ("failure-domain.beta.kubernetes.io", "topology.kubernetes.io")
-    for level in ("zone", "region")
-}
 
 
 class Storage:
@@ -55,7 +54,8 @@ class Storage:
             _STORAGE + "csistoragecapacities", Capacity, self._capacity_moved
         )
         shelf(_STORAGE + "volumeattachments", VolumeAttachment, self._attachment_moved)
-        self._available: SelectorIndex[str] = SelectorIndex()  # By node affinity: local disks are many.
+        self.spare: dict[str, SpareVolumes] = defaultdict(SpareVolumes)  # By class.
+        self._set_aside: set[str] = set()
         self._reserved: dict[str, set[str]] = defaultdict(set)  # Volume names by claim.
         self._capacity_index: SelectorIndex[str] = SelectorIndex()
         self._attached: dict[str, dict[str, str]] = defaultdict(dict)  # By node, then attachment: the volume.
@@ -79,38 +79,41 @@ class Storage:
         volume = self.volumes.get(volume_name)
         if volume is None:
             return f"cannot mount volume {volume_name}, which does not exist"
-        if not selects(volume.spec.node_affinity.required, node):
-            return "do not match the node affinity of its volume"
-        return None if _in_zone(volume, node) else "are outside the zone of its volume"
+        return unreachable(volume, node)
 
-    def volume_for(self, claim: Claim, node: NodeSpec, is_taken: Callable[[str], bool]) -> str | None:
-        """The volume that is reserved for the claim, or else the smallest available one that suits it."""
+    def set_aside(self, name: str) -> None:
+        self._set_aside.add(name)
+        self._restock(name)
+
+    def put_back(self, name: str) -> None:
+        self._set_aside.discard(name)
+        self._restock(name)
+
+    def volume_for(self, claim: Claim, node: NodeSpec, taken: Collection[str | None]) -> str | None:
+        """The volume that is reserved for the claim, or else the smallest spare one that suits it."""
+        if reserved := self.reserved_for(claim):
+            return None if self.unreachable(reserved, node) else reserved
+        spare = self.spare.get(claim.class_name)
+        return spare.smallest(claim, node, taken) if spare else None
+
+    def reserved_for(self, claim: Claim) -> str | None:
         for name in self._reserved.get(claim.metadata.key, ()):
-            if self.volumes[name].is_reserved_for(claim) and _holds(self.volumes[name], claim):
-                return None if self.unreachable(name, node) else name
-        selector = claim.spec.selector.compiled() if claim.spec.selector else Selector()
-        suitable = [
-            (volume.size, name)
-            for name in self._available.candidates(node.labels)
-            if not is_taken(name)
-            and _holds(volume := self.volumes[name], claim)
-            and claim.spec.access_modes <= volume.spec.access_modes
-            and selector.matches(volume.metadata.labels)
-            and not self.unreachable(name, node)
-        ]
-        return min(suitable)[1] if suitable else None
+            if self.volumes[name].is_reserved_for(claim) and self.volumes[name].holds(claim):
+                return name
+        return None
+
+    def provisions(self, claim: Claim) -> bool:
+        return self._classes[claim.class_name].provisioner != "kubernetes.io/no-provisioner"
+
+    def allowed_topologies(self, claim: Claim) -> NodeSelector | None:
+        return _as_selector(self._classes[claim.class_name].allowed_topologies)
 
     def cannot_provision(self, claim: Claim, node: NodeSpec) -> str | None:
-        kind = self._classes[claim.class_name]
-        if kind.provisioner == "kubernetes.io/no-provisioner":
+        if not self.provisions(claim):
             return "have no free volume that suits its claim"
-        if kind.allowed_topologies and not any(
-            term.match_label_expressions
-            and all(node.labels.get(test.key) in test.values for test in term.match_label_expressions)
-            for term in kind.allowed_topologies
-        ):
+        if not selects(self.allowed_topologies(claim), node):
             return f"are outside the topologies of storage class {claim.class_name}"
-        driver = self._drivers.get(kind.provisioner)
+        driver = self._drivers.get(self._classes[claim.class_name].provisioner)
         if driver and driver.spec.storage_capacity and not self._has_room(claim, node):
             return f"lack free storage of class {claim.class_name}"
         return None
@@ -155,25 +158,31 @@ class Storage:
         self._changed((claim.metadata.key,))
 
     def _volume_moved(self, volume: PersistentVolume, present: bool) -> None:
-        name, ref, affinity = volume.metadata.name, volume.spec.claim_ref, volume.spec.node_affinity.required
-        if not present:
-            self._available.discard(name)
-            if ref:
-                self._reserved[ref.key].remove(name)
-                if not self._reserved[ref.key]:
-                    del self._reserved[ref.key]
-        elif ref:
+        name, ref = volume.metadata.name, volume.spec.claim_ref
+        if present:
+            self._restock(name)
+        elif spare := self.spare.get(volume.class_name):
+            spare.discard(name)
+        if ref and present:
             self._reserved[ref.key].add(name)
-        elif volume.status.phase == "Available":
-            terms = affinity.node_selector_terms if affinity else None
-            self._available.add(name, *[Selector(t.match_expressions) for t in terms or ()] or [Selector()])
+        elif ref:
+            self._reserved[ref.key].remove(name)
+            if not self._reserved[ref.key]:
+                del self._reserved[ref.key]
         self._changed(())
+
+    def _restock(self, name: str) -> None:
+        volume = self.volumes.get(name)
+        if volume and volume.is_spare:
+            self.spare[volume.class_name].discard(name)
+            if name not in self._set_aside:
+                self.spare[volume.class_name].add(volume)
 
     def _capacity_moved(self, capacity: Capacity, present: bool) -> None:
         if not present:
             self._capacity_index.discard(capacity.metadata.key)
         elif capacity.node_topology:
-            self._capacity_index.add(capacity.metadata.key, capacity.node_topology.compiled())
+            self._capacity_index.add(capacity.metadata.key, [capacity.node_topology.compiled().requirements])
         self._changed(())
 
     def _attachment_moved(self, attachment: VolumeAttachment, present: bool) -> None:
@@ -187,23 +196,12 @@ class Storage:
         self._changed(())
 
 
-def _holds(volume: PersistentVolume, claim: Claim) -> bool:
-    return (
-        volume.class_name == claim.class_name
-        and volume.size >= claim.size
-        and volume.spec.volume_mode == claim.spec.volume_mode
-        and volume.spec.volume_attributes_class_name == claim.spec.volume_attributes_class_name
-        and volume.metadata.deletion_timestamp is None
-    )
-
-
-def _in_zone(volume: PersistentVolume, node: NodeSpec) -> bool:
-    """Old volumes name their zones in labels. A node with no such label is in a one-zone cluster."""
-    keys = _NEWER_LABEL.keys() & volume.metadata.labels.keys()
-    if not keys or _NEWER_LABEL.keys().isdisjoint(node.labels):
-        return True
-    return all(
-        node.labels.get(key, node.labels.get(_NEWER_LABEL[key])) in zones
-        for key in keys
-        if all(zones := volume.metadata.labels[key].split("__"))
-    )
+@lru_cache(maxsize=64)
+def _as_selector(topologies: tuple[TopologyTerm, ...]) -> NodeSelector | None:
+    terms = [
+        NodeSelectorTerm(
+            tuple(Requirement(test.key, "In", test.values) for test in each.match_label_expressions)
+        )
+        for each in topologies
+    ]
+    return NodeSelector(tuple(terms)) if terms else None

@@ -1,5 +1,7 @@
 """The storage objects that placement depends on, as the API server sends them."""
 
+from functools import lru_cache
+
 from msgspec import field
 
 from fairfill.kube.constraints.fields import DiskSources, Fields, NodeSelector
@@ -12,6 +14,7 @@ _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
+@lru_cache(maxsize=1024)
 def _size(text: str) -> int:
     try:
         return parse_amount("storage", text)
@@ -103,6 +106,21 @@ class PersistentVolume(Stored, frozen=True):
     @property
     def size(self) -> int:
         return _size(self.spec.capacity.storage)
+
+    @property
+    def is_spare(self) -> bool:
+        return self.status.phase == "Available" and not (
+            self.spec.claim_ref or self.metadata.deletion_timestamp
+        )
+
+    def holds(self, claim: Claim) -> bool:
+        return (
+            self.class_name == claim.class_name
+            and self.spec.volume_mode == claim.spec.volume_mode
+            and self.spec.volume_attributes_class_name == claim.spec.volume_attributes_class_name
+            and self.size >= claim.size
+            and self.metadata.deletion_timestamp is None
+        )
 
     def is_reserved_for(self, claim: Claim) -> bool:
         ref, meta = self.spec.claim_ref, claim.metadata

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from msgspec import Struct, field
 
-from fairfill.kube.constraints.census import bump
-from fairfill.kube.constraints.fields import NodeSelector
+from fairfill.kube.constraints.regions import NOWHERE, Region, Selected, Stocked, named
 from fairfill.kube.constraints.rules import Attachment, PodRules
 from fairfill.kube.constraints.storage import Storage
 from fairfill.kube.constraints.storage_objects import SELECTED_NODE, Claim
+from fairfill.kube.constraints.tallies import bump
 from fairfill.model.specs import NodeSpec
 
 
@@ -28,13 +28,17 @@ class Volumes:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.promises: dict[str, Promise] = {}  # By claim.
-        self._promised_volumes: set[str] = set()
+        self._easings = 0  # Counts the changes after which a node that was refused might do.
         self._users: dict[str, int] = {}  # By claim.
         self._mounts: dict[str, dict[str | Attachment, int]] = {}  # Claims and disks by node.
         self._loads: dict[str, tuple[set[Attachment], Counter[str]]] = {}
 
     def storage_changed(self) -> None:
+        self._easings += 1
         self._loads.clear()
+
+    def version(self, rules: PodRules) -> Hashable:
+        return self._easings, *map(self._users.get, rules.claims)
 
     def add(self, rules: PodRules, node: str, spec: NodeSpec | None) -> None:
         self._count(rules, node, 1)
@@ -48,21 +52,34 @@ class Volumes:
                 self.withdraw(key)
 
     def rejects(self, rules: PodRules, node: NodeSpec) -> str | None:
-        for key in rules.claims:
-            if key in self._users and (claim := self.storage.claims.get(key)):  # noqa: SIM102
-                if "ReadWriteOncePod" in claim.spec.access_modes:
-                    return f"cannot mount claim {key}, which another pod has for itself"
+        if key := self._monopolised(rules):
+            return f"cannot mount claim {key}, which another pod has for itself"
         plan = self._plan(rules, node)
         if isinstance(plan, str):
             return plan
         return "cannot attach any more volumes" if self._exceeds_limit(rules, node.name) else None
 
-    def affinities(self, rules: PodRules) -> Iterator[NodeSelector | None]:
-        """Those of the volumes that its claims are bound to."""
+    def confinements(self, rules: PodRules) -> Iterator[Region]:
+        storage = self.storage
+        if self._monopolised(rules) or any(map(storage.obstacle, rules.claims)):
+            yield NOWHERE
+            return
         for key in rules.claims:
-            claim = self.storage.claims.get(key)
-            if claim and (volume := self.storage.volumes.get(claim.spec.volume_name)):
-                yield volume.spec.node_affinity.required
+            claim, promise = storage.claims[key], self._promise_for(storage.claims[key])
+            affinity, spare = None, storage.spare.get(claim.class_name)
+            if name := claim.spec.volume_name or (promise and promise.volume):
+                volume = storage.volumes.get(name)
+                affinity = volume.spec.node_affinity.required if volume else NOWHERE.selector
+            elif node := promise.node if promise else claim.metadata.annotations.get(SELECTED_NODE):
+                yield named(node)
+            elif storage.reserved_for(claim):
+                continue
+            elif not storage.provisions(claim):
+                yield Stocked(spare, spare.pools_made) if spare else NOWHERE
+            elif not spare:
+                affinity = storage.allowed_topologies(claim)
+            if affinity:
+                yield Selected(affinity)
 
     def promise(self, rules: PodRules, node: NodeSpec) -> str | None:
         """Set aside what the pod's unbound claims need on this node, or say why that cannot be done."""
@@ -73,12 +90,25 @@ class Volumes:
             self.withdraw(claim.metadata.key)  # One for an earlier claim of that name.
             self.promises[claim.metadata.key] = Promise(claim, node.name, volume)
             if volume:
-                self._promised_volumes.add(volume)
+                self.storage.set_aside(volume)
         return None
 
     def withdraw(self, key: str) -> None:
-        if (promise := self.promises.pop(key, None)) and promise.volume:
-            self._promised_volumes.discard(promise.volume)
+        if promise := self.promises.pop(key, None):
+            self._easings += 1
+            if promise.volume:
+                self.storage.put_back(promise.volume)
+
+    def _promise_for(self, claim: Claim) -> Promise | None:
+        promise = self.promises.get(claim.metadata.key)
+        return promise if promise and promise.claim.metadata.uid == claim.metadata.uid else None
+
+    def _monopolised(self, rules: PodRules) -> str | None:
+        for key in rules.claims:
+            claim = self.storage.claims.get(key)
+            if claim and key in self._users and "ReadWriteOncePod" in claim.spec.access_modes:
+                return key
+        return None
 
     def _plan(self, rules: PodRules, node: NodeSpec) -> list[tuple[Claim, str | None]] | str:
         """A volume, or None for a new one, for each claim that has no promise yet. Or else the reason."""
@@ -86,10 +116,10 @@ class Volumes:
         for key in rules.claims:
             if obstacle := storage.obstacle(key):
                 return f"cannot mount claim {key}, which {obstacle}"
-            claim, promise = storage.claims[key], self.promises.get(key)
+            claim = storage.claims[key]
             if claim.bound:
                 reason = storage.unreachable(claim.spec.volume_name, node)
-            elif promise is None or promise.claim.metadata.uid != claim.metadata.uid:
+            elif (promise := self._promise_for(claim)) is None:
                 undecided.append(claim)
                 continue
             elif promise.volume:
@@ -100,14 +130,10 @@ class Volumes:
                 return reason
 
         plan: list[tuple[Claim, str | None]] = []
-
-        def is_taken(name: str) -> bool:
-            return name in self._promised_volumes or any(name == volume for _, volume in plan)
-
         # Small claims choose first, so that they do not take the only volumes that suit large ones.
         for claim in sorted(undecided, key=lambda claim: claim.size):
             selected = claim.metadata.annotations.get(SELECTED_NODE)
-            volume = None if selected else storage.volume_for(claim, node, is_taken)
+            volume = None if selected else storage.volume_for(claim, node, [volume for _, volume in plan])
             if volume is None and (
                 reason := _elsewhere(selected, node) or storage.cannot_provision(claim, node)
             ):
