@@ -161,6 +161,24 @@ def test_an_agent_reports_only_for_its_own_node_and_the_tasks_on_it(tmp_path):
         assert site.app("here")["measured"]["cpuTime"] == 6
 
 
+def test_no_token_crosses_a_network_in_the_clear(shared, monkeypatch):
+    for module in (
+        "client.addresses",
+        "api.access",
+    ):  # Now 127.0.0.2 is another machine, called from 127.0.0.1.
+        monkeypatch.setattr(f"fairfill.{module}.is_loopback", lambda _: False)
+    far, token = shared.url.replace("127.0.0.1", "127.0.0.2"), shared.tokens.token
+
+    def status(**headers):
+        return shared.http.get(f"{far}/ws/v1/whoami", headers={"Authorization": f"Bearer {token}", **headers})
+
+    assert (status().status_code, "--tls-cert" in status().text) == (401, True)
+    assert status(**{"X-Forwarded-Proto": "https"}).status_code == status(Host="localhost").status_code == 200
+    with pytest.raises(ApiError, match="not sent to another machine in the clear"):
+        Client(far, token).overview()
+    assert Client(shared.url, token).overview().nodes == 1
+
+
 def make_certificate(path):
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
     request += " -addext subjectAltName=DNS:localhost,DNS:fairfill.example"

@@ -10,8 +10,12 @@ from typer.testing import CliRunner
 
 from fairfill.cli.main import app
 from fairfill.client.api import ApiError, Client
+from fairfill.model.colocation import AgentReport, NodeStatus
 from fairfill.model.errors import UserError
+from fairfill.model.events import NodeChanged, Submitted
 from fairfill.model.records import Outcome
+from fairfill.model.resources import BATCH_CPU
+from fairfill.model.specs import AppSpec, NodeSpec, TaskSpec
 from tests.support.api_site import ON_DEMAND, running_site
 from tests.support.server import FAIRFILL, eventually, running_server
 
@@ -80,6 +84,21 @@ def test_why_gives_the_cause_the_place_and_past_evictions(fairfill):
     for name in ("nope", "", "\udcff"):
         with pytest.raises(UserError, match="there is no application '"):
             fairfill("why", name)
+
+
+def test_why_says_that_the_machine_is_too_busy_to_lend(site, fairfill):
+    def why(paused=""):
+        amounts = {"vcore": 8000}, {"vcore": 7100}, {}, {BATCH_CPU: 50}
+        site.report(AgentReport(NodeStatus("node-1", site.now, *amounts, {}, [], paused)))
+        return fairfill("why", "render", FAIRFILL_SERVER=site.url).stdout
+
+    site.send(NodeChanged(NodeSpec("node-1", {"vcore": 8000, BATCH_CPU: 50})))
+    task = TaskSpec("render-0", {BATCH_CPU: 1000}, site.now)
+    site.send(Submitted(AppSpec("render", "ann", site.now, queue="root.ops"), [task]))
+    assert "the machine is too busy to lend more than 0.05 vcore, with other work using 7.1 vcore" in why()
+    assert "lending is paused: memory is short" in why("memory is short")
+    printed = fairfill("app", "render", FAIRFILL_SERVER=site.url).stdout
+    assert ("1 lent vcore" in printed, BATCH_CPU in printed) == (True, False)
 
 
 def test_queues_and_nodes_show_use_beside_capacity(fairfill):

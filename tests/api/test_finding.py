@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fairfill.ledger.database import LedgerError
 from fairfill.model.durations import SECOND
 from fairfill.model.records import Outcome
 from tests.support.api_site import P, running_site
@@ -76,6 +77,10 @@ def test_a_queue_lists_its_live_applications_and_a_state_reaches_finished_ones(b
     assert busy.ids(f"{P}/{path}") == expected.split()
 
 
+def test_a_queue_filter_is_refused_where_it_would_be_ignored(busy):
+    assert "on /ws/v1/apps" in busy.ask(f"{P}/applications/active?queue=root.ops").json()["message"]
+
+
 def test_a_dynamic_queue_that_is_gone_still_opens_its_applications(busy):
     assert busy.ask(f"{P}/queue/root.pop-up/applications").status_code == 404
     assert busy.get(f"{P}/queue/root.pop-up/application/gone")["applicationState"] == "Completed"
@@ -87,6 +92,9 @@ def test_a_dynamic_queue_that_is_gone_still_opens_its_applications(busy):
     [
         ("applicationState=done", "New, Accepted, Running, Completing, Completed, Failing, Failed, Rejected"),
         ("state=running", "did you mean applicationState"),
+        ("status=running", "did you mean applicationState"),
+        ("since=2027-01-15&timezone=Asia/Tokyo", "did you mean timeZone"),
+        ("user=ann&user=bob", "only once"),
         ("username=bob", "did you mean user"),
         ("queue=root..x", "invalid queue name"),
         ("since=01/02/2027", "ambiguous"),
@@ -149,6 +157,17 @@ def test_one_that_finishes_during_a_request_is_listed_once(site, monkeypatch, le
         site.save()
         ended.set()
         assert listing.result() == ["racer"]
+
+
+def test_only_operators_are_told_where_the_ledger_is(tmp_path, monkeypatch):
+    def fail(*_):
+        raise LedgerError("db.secret.example is away")
+
+    with running_site(tmp_path, address="0.0.0.0:0") as site:
+        monkeypatch.setattr(site.ledger, "find", fail)
+        tokens = site.tokens.token, site.tokens.token_for("ann")
+        answers = [site.ask("/ws/v1/apps?applicationState=failed", token) for token in tokens]
+        assert [(each.status_code, "secret" in each.text) for each in answers] == [(503, True), (503, False)]
 
 
 def test_live_reads_go_on_while_the_database_is_away(tmp_path, postgres):

@@ -60,7 +60,7 @@ class Backend:
         self.ready: Callable[[], bool] = lambda: engine.scheduling
         self.checks: list[Callable[[], HealthCheck]] = []
         # Work in a thread takes turns with the engine, so there is only one of each kind at a time.
-        self.scraping, self.validating = asyncio.Lock(), asyncio.Lock()
+        self.rendering, self.validating = asyncio.Lock(), asyncio.Lock()
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
 

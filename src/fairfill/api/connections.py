@@ -2,9 +2,10 @@
 
 import asyncio
 import resource
-from typing import cast
+import time
+from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 MAX_CONNECTIONS = 2000
 MAX_HEAD_BYTES = 64 * 1024
@@ -19,6 +20,7 @@ class LimitedConnection(HttpToolsProtocol):
     _head_bytes = 0
     _timer: asyncio.TimerHandle | None = None
     _waiting_since = 0.0
+    _answering: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -31,6 +33,9 @@ class LimitedConnection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        if self._answering:  # Uvicorn tells only the last of several pipelined requests.
+            self._answering.disconnected = True
+            self._answering.message_event.set()
         if self._timer:
             self._timer.cancel()
 
@@ -62,6 +67,10 @@ class LimitedConnection(HttpToolsProtocol):
         super().pause_writing()
         self._restart_timer()
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
+
     def _waits_for_peer(self) -> bool:
         cycle = self.cycle
         return cycle is None or cycle.more_body or cycle.response_complete or self.flow.write_paused
@@ -69,7 +78,7 @@ class LimitedConnection(HttpToolsProtocol):
     def _restart_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._waiting_since = self.loop.time()
+        self._waiting_since = time.monotonic()
         self._timer = self.loop.call_later(SLOW_PEER_SECONDS, self._time_is_up)
 
     def _time_is_up(self) -> None:

@@ -8,7 +8,7 @@ from fairfill.api import tasks
 from fairfill.api.applications import application, finished_view, with_tasks
 from fairfill.api.backend import Backend
 from fairfill.api.pacing import paced
-from fairfill.api.responses import not_found
+from fairfill.api.responses import not_found, public_reason
 from fairfill.api.waits import Diagnosis
 from fairfill.client.wire.apps import ApplicationDetail
 from fairfill.ledger.database import LedgerError
@@ -25,6 +25,7 @@ async def describe(backend: Backend, caller: Caller, view: AppView, skipped: int
     """With a page of its tasks' runs, ready to be streamed."""
     record, now = view.record, backend.engine.now()
     waits = backend.engine.scheduler.why(record.spec.id, now) if record.state not in FINAL_STATES else []
+    waits = [backend.agents.explain_lending(wait, now) for wait in waits]
     shown = application(ApplicationDetail, view, now)
     shown.waiting = [tasks.waiting(wait) for wait in waits]
     whole = shown if brief else with_tasks(shown, view, Diagnosis(waits, now))
@@ -49,11 +50,6 @@ async def describe(backend: Backend, caller: Caller, view: AppView, skipped: int
     shown.tasks = [tasks.task_run(each) async for each in paced(listed)]
     shown.measured = tasks.measured_use(listed)
     return whole
-
-
-def public_reason(error: str, caller: Caller) -> str:
-    """The ledger's own words name its file or server."""
-    return error if caller.sees_all else "the ledger is not available"
 
 
 async def latest_run(

@@ -10,6 +10,7 @@ from litestar.exceptions import HTTPException, ValidationException
 
 from fairfill.client.wire import Error
 from fairfill.ledger.database import LedgerError
+from fairfill.model.access import Caller
 from fairfill.model.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,11 @@ def not_found(what: str) -> HTTPException:
     return HTTPException(f"{what} not found", status_code=404)
 
 
+def public_reason(error: str, caller: Caller | None) -> str:
+    """The ledger's own words name its file or server."""
+    return error if caller and caller.sees_all else "the ledger is not available"
+
+
 def error_body(status: int, message: str) -> bytes:
     message = message.encode(errors="replace").decode()
     return encode(Error(status, message, message)) + b"\n"
@@ -59,8 +65,12 @@ def answer_error(request: AnyRequest, error: Exception) -> Response[bytes]:
             status, message = 400, "; ".join(f"{fault.get('key')}: {fault['message']}" for fault in faults)
         case HTTPException() if error.status_code != 500:
             status, message, headers = error.status_code, error.detail, error.headers
+        case HTTPException(detail="client disconnected prematurely"):
+            status, message = 400, "The body was cut short"
+        case RecursionError() if request.method == "POST":
+            status, message = 400, "The body is nested too deeply"
         case LedgerError():
-            status, message = 503, str(error)
+            status, message = 503, public_reason(str(error), request.scope.get("user"))
         case UserError():
             status, message = 400, str(error)
         case _:

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fairfill.cli.apps import core_time
-from fairfill.cli.connect import Ca, Json, Server, Token, connect
-from fairfill.cli.output import local_time, note, print_json, print_table
-from fairfill.cli.submit import StateOption
+from fairfill.cli.connect import Json, Server, reads_server
+from fairfill.cli.output import amounts, local_time, note, print_json, print_table
 from fairfill.model.errors import UserError
 from fairfill.model.text import printable
 
@@ -18,22 +17,20 @@ if TYPE_CHECKING:
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `fairfill apps` lists it, or a job's number.")]
 
 
+@reads_server
 def app(
+    server: Server,
     app_id: Id,
     run: Annotated[
         int | None, typer.Option(metavar="N", min=0, max=2**63 - 1, help="An earlier run of a reused id.")
     ] = None,
     as_json: Json = False,
-    server: Server = None,
-    token_file: Token = None,
-    ca: Ca = None,
-    state: StateOption = None,
 ) -> None:
     """Show one application, live or finished: what it asked for and used, its tasks, and why it waits.
 
     Example: fairfill app job-17
     """
-    shown = find_application(connect(server, token_file, ca, state), app_id, run)
+    shown = find_application(server.connect(), app_id, run, brief=not as_json)
     if as_json:
         return print_json(shown)
     print_table((), [(f"{label}:", value) for label, value in _facts(shown) if value])
@@ -50,19 +47,13 @@ def app(
     return None
 
 
-def why(
-    app_id: Id,
-    as_json: Json = False,
-    server: Server = None,
-    token_file: Token = None,
-    ca: Ca = None,
-    state: StateOption = None,
-) -> None:
+@reads_server
+def why(server: Server, app_id: Id, as_json: Json = False) -> None:
     """Say why an application's tasks wait, and when they may start.
 
     Example: fairfill why job-17
     """
-    shown = find_application(connect(server, token_file, ca, state), app_id)
+    shown = find_application(server.connect(), app_id)
     stopped = [task for task in shown.tasks if task.outcome in ("preempted", "evicted")]
     if as_json:
         facts = {"applicationID": shown.application_id, "applicationState": shown.application_state}
@@ -78,14 +69,16 @@ def why(
     return None
 
 
-def find_application(client: "Client", app_id: str, run: int | None = None) -> "ApplicationDetail":
+def find_application(
+    client: "Client", app_id: str, run: int | None = None, brief: bool = True
+) -> "ApplicationDetail":
     """By its id, or else by a job's number."""
     from fairfill.client.api import ApiError
     from fairfill.client.jobs import job_id
 
     for candidate in dict.fromkeys(filter(None, [app_id.strip(), job_id(app_id)])):
         try:
-            return client.app(candidate, run)
+            return client.app(candidate, run, brief)
         except ApiError as error:
             if str(error) != "Application not found":
                 raise
@@ -106,7 +99,7 @@ def _print_waits(shown: "ApplicationDetail") -> None:
 
 def _facts(shown: "ApplicationDetail") -> list[tuple[str, str]]:
     from fairfill.model.durations import format_duration
-    from fairfill.model.resources import format_resources, total
+    from fairfill.model.resources import total
 
     history = shown.resource_history
     seconds = {
@@ -125,9 +118,9 @@ def _facts(shown: "ApplicationDetail") -> list[tuple[str, str]]:
         ("Finished", local_time(shown.finished_time)),
         ("Waited", format_duration(shown.wait_time)),
         ("Ran", format_duration(shown.elapsed_time) if shown.start_time else ""),
-        ("Using", format_resources(shown.used_resource)),
-        ("Waiting for", format_resources(shown.pending_resource)),
-        ("Peak", format_resources(shown.max_used_resource)),
+        ("Using", amounts(shown.used_resource)),
+        ("Waiting for", amounts(shown.pending_resource)),
+        ("Peak", amounts(shown.max_used_resource)),
         ("Core time", core_time(shown) if shown.max_used_resource else ""),
         *((label, _resource_seconds(total(part.values()))) for label, part in seconds.items()),
         ("Measured", _measured(shown.measured) if shown.measured else ""),
@@ -135,9 +128,8 @@ def _facts(shown: "ApplicationDetail") -> list[tuple[str, str]]:
 
 
 def _resource_seconds(sums: dict[str, int]) -> str:
-    from fairfill.model.resources import format_resources
 
-    return ", ".join(f"{amount}-seconds" for amount in format_resources(sums).split(", ") if amount)
+    return ", ".join(f"{amount}-seconds" for amount in amounts(sums).split(", ") if amount)
 
 
 def _measured(use: "MeasuredUse") -> str:
@@ -153,12 +145,12 @@ def _measured(use: "MeasuredUse") -> str:
 
 def _task_row(task: "TaskRun", now: int) -> tuple[str, ...]:
     from fairfill.model.durations import format_duration
-    from fairfill.model.resources import MEMORY, format_amount, format_resources
+    from fairfill.model.resources import MEMORY, format_amount
 
     return (
         task.name if "/" in task.name else task.task_id,
         task.node_id,
-        format_resources(task.resource),
+        amounts(task.resource),
         local_time(task.start),
         format_duration(max(0, (task.end or now) - task.start)),
         "" if task.cpu_time is None else format_duration(task.cpu_time),

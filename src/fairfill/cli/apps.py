@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairfill.cli.connect import Ca, Json, Server, Token, connect
-from fairfill.cli.output import completing, local_time, note, print_json, print_table
-from fairfill.cli.submit import StateOption
+from fairfill.cli.connect import Json, Server, reads_server
+from fairfill.cli.output import amounts, completing, local_time, note, print_json, print_table
 from fairfill.model.errors import UserError
 
 if TYPE_CHECKING:
@@ -20,7 +19,9 @@ _OPTIONS = {"applicationState": "--status", "sort": "--sort"}
 Text = str | None
 
 
+@reads_server
 def apps(
+    server: Server,
     status: Annotated[
         list[str] | None,
         typer.Option(
@@ -45,10 +46,6 @@ def apps(
     limit: Annotated[int | None, typer.Option(min=1, max=10_000, metavar="N", help="At most N.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every finished one, however many.")] = False,
     as_json: Json = False,
-    server: Server = None,
-    token_file: Token = None,
-    ca: Ca = None,
-    state: StateOption = None,
 ) -> None:
     """List applications, newest first: every live one, and the latest finished ones.
 
@@ -63,9 +60,10 @@ def apps(
     from fairfill.model.moments import parse_zone
     from fairfill.model.records import AppState
 
-    if state and not state.exists() and set(str(state).title().split(",")) <= set(AppState):
-        status, state = [*(status or ()), str(state)], None  # `--state running` can only mean the filter.
-    client = connect(server, token_file, ca, state)
+    if (state := server.state) and not state.exists() and set(str(state).title().split(",")) <= set(AppState):
+        # `--state running` can only mean the filter.
+        status, server = [*(status or ()), str(state)], server._replace(state=None)
+    client = server.connect()
     filters = {"user": user, "queue": queue, "group": group, "namespace": namespace, "search": search}
     filters |= {"since": since, "until": until, "sort": sort}
     # A time that is copied from the table must mean the same moment in a filter.
@@ -124,13 +122,12 @@ def core_time(app: "Application") -> str:
 
     history = app.resource_history
     parts = (history.resource_usage, history.preempted_resource, history.placeholder_resource)
-    amounts = (sums.get(name, 0) for part in parts for sums in part.values() for name in (VCORE, BATCH_CPU))
-    return format_duration(sum(amounts) * MILLISECOND)
+    used = (sums.get(name, 0) for part in parts for sums in part.values() for name in (VCORE, BATCH_CPU))
+    return format_duration(sum(used) * MILLISECOND)
 
 
 def _print_apps(listed: "list[Application]", zone: tzinfo | None) -> None:
     from fairfill.model.durations import format_duration
-    from fairfill.model.resources import format_resources
 
     headers = ["ID", "NAME", "STATE", "USER", "QUEUE", "SUBMITTED", "WAITED", "RAN", "CORE TIME", "USING"]
     rows = [
@@ -144,7 +141,7 @@ def _print_apps(listed: "list[Application]", zone: tzinfo | None) -> None:
             format_duration(app.wait_time),
             format_duration(app.elapsed_time) if app.start_time else "",
             core_time(app) if app.max_used_resource else "",
-            format_resources(app.used_resource),
+            amounts(app.used_resource),
         ]
         for app in listed
     ]

@@ -3,28 +3,22 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from fairfill.cli.connect import Ca, Json, Server, Token, connect
-from fairfill.cli.output import note, print_json, print_table
-from fairfill.cli.submit import StateOption
+from fairfill.cli.connect import Json, Server, reads_server
+from fairfill.cli.output import amounts, note, print_json, print_table
 
 if TYPE_CHECKING:
     from fairfill.client.wire.cluster import Node, Queue
 
 
-def queues(
-    as_json: Json = False,
-    server: Server = None,
-    token_file: Token = None,
-    ca: Ca = None,
-    state: StateOption = None,
-) -> None:
+@reads_server
+def queues(server: Server, as_json: Json = False) -> None:
     """Show the queue tree, with what each queue uses beside its guarantee and maximum.
 
     Example: fairfill queues
     """
     from fairfill.client.wire.monitoring import QUEUE_FILE_CHECK
 
-    client = connect(server, token_file, ca, state)
+    client = server.connect()
     root = client.queues()
     if as_json:
         print_json(root)
@@ -38,20 +32,15 @@ def queues(
                 note(line)
 
 
-def nodes(
-    as_json: Json = False,
-    server: Server = None,
-    token_file: Token = None,
-    ca: Ca = None,
-    state: StateOption = None,
-) -> None:
+@reads_server
+def nodes(server: Server, as_json: Json = False) -> None:
     """List the nodes, with what is requested of each and what is really used.
 
     Example: fairfill nodes --server https://fairfill.example:9080 --token-file token
     """
     from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, GPU, MEMORY, VCORE
 
-    listed = connect(server, token_file, ca, state).nodes(brief=not as_json)
+    listed = server.connect().nodes(brief=not as_json)
     if as_json:
         return print_json(listed)
     if not listed:
@@ -80,9 +69,8 @@ def nodes(
 
 
 def _queue_rows(queue: "Queue") -> Iterator[tuple[object, ...]]:
-    from fairfill.model.resources import format_resources
 
-    amounts: tuple[Mapping[str, int], ...] = (
+    parts: tuple[Mapping[str, int], ...] = (
         queue.allocated_resource,
         queue.pending_resource,
         queue.guaranteed_resource,
@@ -92,7 +80,7 @@ def _queue_rows(queue: "Queue") -> Iterator[tuple[object, ...]]:
         "  " * queue.path.count(".") + queue.path + (" (draining)" if queue.status == "Draining" else ""),
         f"{queue.running_apps}/{queue.max_running_apps}" if queue.max_running_apps else queue.running_apps,
         queue.waiting_tasks,
-        *map(format_resources, amounts),
+        *map(amounts, parts),
     )
     for child in sorted(queue.children, key=lambda child: child.path):
         yield from _queue_rows(child)
@@ -106,11 +94,11 @@ def _share(node: "Node", name: str) -> str:
 
 
 def _use(node: "Node") -> str:
-    from fairfill.model.resources import format_resources, total
+    from fairfill.model.resources import total
 
     if node.agent is None or node.agent.quiet:
         return ""
-    return format_resources(total((node.agent.status.online, node.agent.status.offline)))
+    return amounts(total((node.agent.status.online, node.agent.status.offline)))
 
 
 def _status(node: "Node") -> str:

@@ -1,8 +1,11 @@
 """The options that say which server to read, and how each command finds it."""
 
 import os
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, NamedTuple
 
 import typer
 
@@ -12,41 +15,55 @@ from fairfill.model.errors import UserError
 if TYPE_CHECKING:
     from fairfill.client.api import Client
 
-Server = Annotated[
-    str | None,
-    typer.Option("--server", metavar="URL", help="A remote scheduler. Also read from FAIRFILL_SERVER."),
-]
-Token = Annotated[
-    Path | None,
-    typer.Option("--token-file", metavar="FILE", help="Holds a bearer token. Or set FAIRFILL_TOKEN to one."),
-]
-Ca = Annotated[
-    Path | None,
-    typer.Option(
-        "--ca", metavar="FILE", envvar="FAIRFILL_CA", help="The authority of the server's certificate."
-    ),
-]
 Json = Annotated[bool, typer.Option("--json", help="Print the API's JSON, for programs.")]
 
 
-def connect(
-    server: str | None, token_file: Path | None, ca: Path | None, state: Path | None = None
-) -> "Client":
-    """The named server; else this machine's; else whatever listens at the default address."""
-    from fairfill.client.api import DEFAULT_URL, Client
-    from fairfill.client.jobs import find_api
-    from fairfill.client.state import NoServer
+class Server(NamedTuple):
+    server: Annotated[
+        str | None,
+        typer.Option("--server", metavar="URL", help="A remote scheduler. Also read from FAIRFILL_SERVER."),
+    ] = None
+    token_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Holds a bearer token. Or set FAIRFILL_TOKEN to one."),
+    ] = None
+    ca: Annotated[
+        Path | None,
+        typer.Option("--ca", metavar="FILE", envvar="FAIRFILL_CA", help="The authority of its certificate."),
+    ] = None
+    state: StateOption = None
 
-    token = _read_token(token_file) if token_file else os.environ.get("FAIRFILL_TOKEN", "").strip()
-    if url := server or (None if state else os.environ.get("FAIRFILL_SERVER")):
-        return Client(url, token, ca)
-    try:
-        address = find_api(state)
-    except NoServer as error:
-        if state or os.environ.get("FAIRFILL_STATE"):
-            raise
-        return Client(DEFAULT_URL, token, ca, if_absent=f"{error}, or name one with --server")
-    return Client(address.url, token if token_file else address.token, pinned=address.certificate)
+    def connect(self) -> "Client":
+        """The named server; else this machine's; else whatever listens at the default address."""
+        from fairfill.client.api import DEFAULT_URL, Client
+        from fairfill.client.jobs import find_api
+        from fairfill.client.state import NoServer
+
+        server, token_file, ca, state = self
+        token = _read_token(token_file) if token_file else os.environ.get("FAIRFILL_TOKEN", "").strip()
+        if url := server or (None if state else os.environ.get("FAIRFILL_SERVER")):
+            return Client(url, token, ca)
+        try:
+            address = find_api(state)
+        except NoServer as error:
+            if state or os.environ.get("FAIRFILL_STATE"):
+                raise
+            return Client(DEFAULT_URL, token, ca, if_absent=f"{error}, or name one with --server")
+        return Client(address.url, token if token_file else address.token, pinned=address.certificate)
+
+
+def reads_server(command: Callable[Concatenate[Server, ...], None]) -> Callable[..., None]:
+    """Gives a command the fields of `Server` as its last options, and passes them as its first argument."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        command(Server(*map(options.pop, Server._fields)), **options)
+
+    _, *own = signature(command).parameters.values()
+    parameters = [*own, *signature(Server).parameters.values()]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return run
 
 
 def token(state: StateOption = None) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
 
 from fairfill.model.text import printable
@@ -14,16 +14,22 @@ _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns with one line for each row, never cut short, so that `grep` and `awk` work."""
-    from rich.cells import cell_len
-
     lines = [
         [printable(str(cell)) or NOTHING for cell in row]
         for row in ([headers] if headers else []) + list(rows)
     ]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
         print("  ".join(cells).rstrip())
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def print_json(value: object) -> None:
@@ -37,6 +43,12 @@ def print_json(value: object) -> None:
 def note(text: str) -> None:
     """On standard error, so that what programs read stays clean."""
     print(printable(text), file=sys.stderr)
+
+
+def amounts(resources: Mapping[str, int]) -> str:
+    from fairfill.model.resources import format_resources, with_plain_names
+
+    return with_plain_names(format_resources(resources))
 
 
 def local_time(moment: int | None, zone: tzinfo | None = None) -> str:

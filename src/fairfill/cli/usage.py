@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 from fairfill.cli.application import find_application
-from fairfill.cli.connect import Ca, Json, Server, Token, connect
+from fairfill.cli.connect import Json, Server, reads_server
 from fairfill.cli.output import completing, print_json
-from fairfill.cli.submit import StateOption
 from fairfill.model.errors import UserError
 
 WASTEFUL_LISTED = 20
@@ -18,7 +17,9 @@ LARGEST_PRICES = 20_000
 Text = str | None
 
 
+@reads_server
 def usage(
+    server: Server,
     period: Annotated[
         Text, typer.Argument(help="Such as 2027-01, last-month, yesterday or 7d. This month by default.")
     ] = None,
@@ -50,10 +51,6 @@ def usage(
     prices: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of the server's.")] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
     as_json: Json = False,
-    server: Server = None,
-    token_file: Token = None,
-    ca: Ca = None,
-    state: StateOption = None,
 ) -> None:
     """Show what was used in any window of time, by whom, and what it cost.
 
@@ -81,7 +78,7 @@ def usage(
     if len(steps) > 1 or (step and step.lower() not in steps):
         raise UserError(f"--step must be one of {', '.join(Step)}")
 
-    client = connect(server, token_file, ca, state)
+    client = server.connect()
     body = client.get(
         "/ws/v1/usage",
         bytes,

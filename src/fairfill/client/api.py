@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
 
+from fairfill.client.addresses import stays_on_machine
 from fairfill.client.wire import INCOMPLETE_HEADER, PARTITION, Error
 from fairfill.client.wire.apps import Application, ApplicationDetail
 from fairfill.client.wire.cluster import Node, Queue
@@ -76,9 +77,9 @@ class Client:
             found += self.decode(page.body, list[Application])
         return found
 
-    def app(self, app_id: str, run: str | int | None = None) -> ApplicationDetail:
+    def app(self, app_id: str, run: str | int | None = None, brief: bool = False) -> ApplicationDetail:
         """With all its tasks. `measured` covers the first 10,000 of them."""
-        pages = self.pages(f"{IN_PARTITION}/application/{_segment(app_id)}", run=run)
+        pages = self.pages(f"{IN_PARTITION}/application/{_segment(app_id)}", run=run, brief=brief)
         whole = self.decode(next(pages).body, ApplicationDetail)
         for page in pages:
             whole.tasks += self.decode(page.body, ApplicationDetail).tasks
@@ -135,6 +136,13 @@ class Client:
             else:
                 connection = HTTPConnection(self._host, self._port, timeout=self._timeout)
             with closing(connection):
+                connection.connect()
+                ends = connection.sock.getsockname()[0], connection.sock.getpeername()[0]
+                if self._headers and not self._tls and not stays_on_machine(*ends):
+                    raise ApiError(
+                        f"{self.url}: a token is not sent to another machine in the clear;"
+                        " use https://, or a tunnel to localhost"
+                    )
                 connection.request("GET", target, headers=self._headers)
                 response = connection.getresponse()
                 body = response.read()
@@ -149,8 +157,11 @@ class Client:
             message = msgspec.json.decode(body, type=Error).message
         except msgspec.DecodeError:
             message = f"{self.url} answered {response.status} {response.reason}"
-        advice = "; give one with --token-file or FAIRFILL_TOKEN" if response.status == 401 else ""
-        raise ApiError(printable(message.partition(": send the header")[0]) + advice, response.status)
+        if response.status == 401 and "token" in message:
+            message = (
+                message.partition(": send the header")[0] + "; give one with --token-file or FAIRFILL_TOKEN"
+            )
+        raise ApiError(printable(message), response.status)
 
 
 def _segment(name: str) -> str:

@@ -80,5 +80,10 @@ def format_resources(resources: Resources) -> str:
     return ", ".join(f"{format_amount(name, resources[name])} {name}" for name in names)
 
 
+def with_plain_names(text: str) -> str:
+    """`lent vcore` and `lent memory`, in place of the names that pods ask for them by."""
+    return text.replace(BATCH_CPU, f"lent {VCORE}").replace(BATCH_MEMORY, f"lent {MEMORY}")
+
+
 def _trimmed(number: float, places: int) -> str:
     return f"{number:.{places}f}".rstrip("0").rstrip(".")

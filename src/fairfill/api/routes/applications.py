@@ -9,10 +9,10 @@ from litestar.params import FromPath, PathParameter, QueryParameter
 from msgspec.structs import replace
 
 from fairfill.api.backend import Backend
-from fairfill.api.detail import TASKS_PER_PAGE, describe, latest_run, public_reason
+from fairfill.api.detail import TASKS_PER_PAGE, describe, latest_run
 from fairfill.api.listing import Search, find
 from fairfill.api.queues import queue_path, shown_queues
-from fairfill.api.responses import AnyRequest, encoded, not_found
+from fairfill.api.responses import AnyRequest, encoded, not_found, public_reason
 from fairfill.api.routes.options import IN_PARTITION, TheBackend, TheCaller
 from fairfill.api.routes.searching import Brief, read_search, write_cursor
 from fairfill.api.streaming import streamed

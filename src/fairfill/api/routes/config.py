@@ -43,7 +43,8 @@ async def get_config(request: AnyRequest, backend: TheBackend) -> Response[dict[
     if request.accept.best_match(["application/x-yaml", "application/json"]) == "application/json":
         return encoded(encode(config_as_json(backend)) + b"\n")
     config = _config(backend)
-    text = await asyncio.to_thread(lambda: yaml.safe_dump(config, sort_keys=False, encoding="utf-8"))
+    async with backend.rendering:
+        text = await asyncio.to_thread(lambda: yaml.safe_dump(config, sort_keys=False, encoding="utf-8"))
     return encoded(text, media_type=YAML)
 
 

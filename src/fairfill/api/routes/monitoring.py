@@ -65,7 +65,7 @@ async def get_health(backend: TheBackend, caller: TheCaller) -> Health:
 @get("/ws/v1/metrics", opt=OPERATORS | EARLY, media_type="text/plain")
 async def get_metrics(backend: TheBackend, caller: TheCaller) -> Response[str]:
     """Prometheus's text format."""
-    async with backend.scraping:
+    async with backend.rendering:
         families = await metrics.collect(backend, caller)
         text = await asyncio.to_thread(generate_latest, SimpleNamespace(collect=lambda: families))
     return encoded(text, media_type="text/plain; version=0.0.4")

@@ -1,5 +1,6 @@
 """The API's description of itself."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -45,7 +46,7 @@ def openapi_route(
 
     @get("/ws/v1/openapi.json", opt=PUBLIC)
     async def get_openapi() -> dict[str, Any]:
-        return document()
+        return await asyncio.to_thread(document)
 
     return get_openapi
 

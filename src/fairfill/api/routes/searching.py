@@ -18,8 +18,11 @@ from fairfill.model.search import AppFilter, Sort
 _STATES = {state.lower(): state for state in AppState}
 _SORTS = {sort.lower(): sort for sort in Sort}
 _CURSOR = re.compile(r"(-?[0-9]{1,19})_([0-9]{1,19})_([0-9]{1,19})")
-_FILTERS = ("applicationState", "user", "queue", "group", "namespace", "since", "until", "limit")
-_OTHER_WORDS = {"state": "applicationState", "username": "user", "queuename": "queue"}
+_PARAMETERS = (
+    *("applicationState", "user", "group", "namespace", "search", "since", "until", "timeZone"),
+    *("sort", "limit", "cursor", "brief"),
+)
+_OTHER_WORDS = {"state": "applicationState", "username": "user", "queuename": "queue, on /ws/v1/apps"}
 _MOMENT = "Such as 2027-01, 2027-01-31T09:00Z or 7d."
 
 Brief = Annotated[bool, QueryParameter(description="Leaves out `allocations` and `requests`.")]
@@ -86,8 +89,16 @@ def _state(name: str) -> AppState:
 
 
 def _refuse_near_misses(request: AnyRequest) -> None:
-    """Ignoring a misspelt filter would give an answer that looks right and is not."""
-    meant = {name.lower(): name for name in _FILTERS} | _OTHER_WORDS
-    for given in set(request.query_params) - {*_FILTERS, "status"}:
-        for close in get_close_matches(given[:40].lower(), meant, n=1, cutoff=0.7):
-            raise UserError(f"there is no parameter {given[:40]!r}; did you mean {meant[close]}?")
+    """Ignoring a misspelt, misplaced or repeated filter would give an answer that looks right and is not."""
+    taken = [*_PARAMETERS]
+    if "stage" in request.path_params:
+        taken.append("status")
+    elif not request.path_params:
+        taken.append("queue")
+    meant = {name.lower(): name for name in taken} | _OTHER_WORDS
+    for given in set(request.query_params):
+        if given not in taken:
+            for close in get_close_matches(given[:40].lower(), meant, n=1, cutoff=0.7):
+                raise UserError(f"there is no parameter {given[:40]!r}; did you mean {meant[close]}?")
+        elif given != "applicationState" and len(request.query_params.getall(given)) > 1:
+            raise UserError(f"{given} may be given only once")

@@ -32,7 +32,8 @@ const USAGE_PARTS = {
 
 export const application = {
   async load({ name, query: { run } }) {
-    const response = await request(`${PARTITION}/application/${encodeURIComponent(name)}`, { run });
+    const path = `${PARTITION}/application/${encodeURIComponent(name)}`;
+    const response = await request(path, { run, brief: true });
     const app = {
       tasks: [],
       waiting: [],

@@ -158,6 +158,13 @@ function content(route) {
 }
 
 function signIn(error) {
+  // The browser would send the token before the server could refuse it.
+  if (!isSecureContext)
+    return notice(
+      "bad",
+      "You cannot sign in over plain HTTP",
+      "Start the server with --tls-cert and use https://, or open this page through a tunnel to localhost.",
+    );
   const onsubmit = (event) => {
     event.preventDefault();
     useToken(event.target.elements.token.value.trim().replace(/^Bearer\s+/i, ""));

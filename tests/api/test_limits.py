@@ -1,0 +1,149 @@
+"""No client can make the server hold much, or for long."""
+
+import random
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from urllib.parse import quote
+
+import pytest
+
+from fairfill.model.colocation import AgentReport, NodeStatus
+from tests.support.api_site import P, running_site
+from tests.support.server import eventually
+
+PROBE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
+UPLOAD = b"POST /ws/v1/validate-conf HTTP/1.1\r\nHost: localhost\r\n"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with running_site(tmp_path_factory.mktemp("limits"), address="0.0.0.0:0", anonymous=True) as running:
+        running.submit("job")
+        yield running
+
+
+def connect(site):
+    return socket.create_connection(("127.0.0.1", site.http.base_url.port), timeout=60)
+
+
+def until_closed(peer):
+    received = b""
+    with suppress(ConnectionError):
+        while piece := peer.recv(65536):
+            received += piece
+    return received
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated"),
+    [
+        (b"GET /", b"a"),
+        (PROBE + b"X: ", b"a"),
+        (PROBE, b"X: a\r\n"),
+        (UPLOAD + b"Transfer-Encoding: chunked\r\n\r\n0\r\n", b"X: a\r\n"),
+        (b"", PROBE + b"\r\n"),
+    ],
+    ids=["URL", "header", "headers", "trailers", "pipelined requests"],
+)
+def test_a_request_without_end_is_cut_off(site, caplog, start, repeated):
+    with connect(site) as peer, pytest.raises(ConnectionError):
+        peer.sendall(start)
+        for _ in range(1000):
+            peer.sendall(repeated * (65536 // len(repeated)))
+    assert site.ids() == ["job"]
+    assert not [record for record in caplog.records if record.exc_info]
+
+
+def test_long_urls_and_headers_are_taken_up_to_the_limits(site):
+    assert site.http.get("/healthz", headers={"Cookie": "a" * 60_000}).status_code == 200
+    assert "64 KiB" in site.http.get("/healthz", headers={"Cookie": "a" * 70_000}).text
+    assert site.ask(f"{P}/application/{'a' * 8000}").status_code == 404
+    for path in f"{P}/application/{'a' * 8200}", "/ws/v1/apps?" + "&".join(f"x{n}=" for n in range(101)):
+        assert "8192 bytes and 100 parameters" in site.ask(path).text
+
+
+@pytest.mark.parametrize("sent", [b"", PROBE, UPLOAD + b"Content-Length: 9\r\n\r\nhalf"])
+def test_a_peer_that_never_finishes_its_request_is_dropped(site, monkeypatch, caplog, sent):
+    monkeypatch.setattr("fairfill.api.connections.SLOW_PEER_SECONDS", 0.05)
+    with connect(site) as peer:
+        peer.sendall(sent)
+        assert until_closed(peer) == b""
+    eventually(lambda: not site.backend.validating.locked())
+    assert not [record for record in caplog.records if record.exc_info]
+
+
+def test_a_stream_ends_with_its_connection_even_if_another_request_follows_it(site):
+    with connect(site) as peer:
+        peer.sendall(PROBE.replace(b"/healthz", b"/ws/v1/events/stream") + b"\r\n" + PROBE + b"\r\n")
+        eventually(lambda: site.backend.events.streams)
+    eventually(lambda: not site.backend.events.streams)
+
+
+def test_idle_connections_make_room_for_a_probe(site, monkeypatch):
+    monkeypatch.setattr("fairfill.api.connections.MAX_CONNECTIONS", 3)
+    with ExitStack() as stack:
+        *idlers, probe = [stack.enter_context(connect(site)) for _ in range(8)]
+        probe.sendall(PROBE + b"\r\n")
+        assert probe.recv(100).startswith(b"HTTP/1.1 200")
+        assert until_closed(idlers[0]) == b""
+
+
+def test_one_caller_has_only_so_many_requests_in_progress(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairfill.api.pacing.MAX_REQUESTS_OF_A_CALLER", 2)
+    monkeypatch.setattr("fairfill.api.archive.PATIENCE_SECONDS", 60)
+    asked, may_answer = threading.Semaphore(0), threading.Event()
+
+    def slow_find(*_):
+        asked.release()
+        may_answer.wait(60)
+        return []
+
+    with running_site(tmp_path, address="0.0.0.0:0") as site, ThreadPoolExecutor() as pool:
+        monkeypatch.setattr(site.ledger, "find", slow_find)
+        ann, bob = map(site.tokens.token_for, ("ann", "bob"))
+        lists = [pool.submit(site.ids, token=ann) for _ in range(2)]
+        assert asked.acquire(timeout=60) and asked.acquire(timeout=60)
+        statuses = [site.ask("/ws/v1/whoami", token).status_code for token in (ann, bob)]
+        may_answer.set()
+        assert (statuses, [each.result() for each in lists]) == ([429, 200], [[], []])
+        eventually(lambda: site.ask("/ws/v1/whoami", ann).status_code == 200)
+
+
+def test_an_agents_report_is_limited_in_size_and_depth(site):
+    def post(body):
+        headers = {"Authorization": f"Bearer {site.tokens.token}"}
+        return site.http.post("/ws/v1/agent/reports", content=body, headers=headers).status_code
+
+    assert post(b" " * (2**20 + 1)) == 413
+    assert post(b'{"x":' + b"[" * 500_000) == 400
+    assert site.report(AgentReport(NodeStatus("node-1", 0, {}, {}, {}, {}, {}, [], "x" * 33_000))) == 400
+
+
+def test_no_odd_name_parameter_or_header_is_a_server_error(site):
+    chance = random.Random(7)
+    pieces = [*"%/._-+,;=*\0\xe9\udcff", "%00", "%25", "root", "9" * 19, "1", "q=", "gzip", "[", "Bearer "]
+    names = [
+        "cursor",
+        "sort",
+        "since",
+        "timeZone",
+        "queue",
+        "search",
+        "user",
+        "run",
+        "skip",
+        "count",
+        "start",
+    ]
+    places = ["/ws/v1/apps", "/ws/v1/events/batch", "/ws/v1/config", P + "/queue/{}/applications"]
+    places += [P + f"/{kind}/{{}}" for kind in ("application", "node", "queue", "usage/user")]
+    for _ in range(200):
+        name, value, header = (
+            "".join(chance.choices(pieces, k=chance.randint(1, 5))).encode(errors="surrogateescape")
+            for _ in range(3)
+        )
+        path = f"{chance.choice(places).format(quote(name, safe='%'))}?{chance.choice(names)}={quote(value)}"
+        headers = {chance.choice(["Accept", "Accept-Encoding", "Host"]): header.replace(b"\0", b"").strip()}
+        assert site.http.get(path, headers=headers).status_code < 500, (path, headers)
