@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 
-from fairfill.client.jobs import LENGTH, MAX_REQUEST_BYTES
-from fairfill.client.state import ServerSocket
+from fairfill.cli.logs import Printer
 from tests.support.server import FAIRFILL, eventually, is_alive, running_server
 
 
@@ -98,6 +97,25 @@ def test_logs_on_a_terminal_keep_colour_but_cannot_control_it(server):
         assert shown.read(len(expected)) == expected
 
 
+def test_a_follower_gets_every_line_of_many_tasks_that_write_more_than_one_answer_holds(server):
+    job = server.submit("seq 200000", "--tasks", 6)
+
+    lines = server.run("logs", "--follow", job).stdout.splitlines()
+
+    for label in (f"[{task}] " for task in range(6)):
+        assert [line[4:] for line in lines if line[:4] == label] == list(map(str, range(1, 200_001)))
+
+
+def test_a_terminal_shows_a_character_that_came_in_two_pieces(capsysbinary, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    printer = Printer(labelled=False)
+
+    for byte in "é".encode():
+        printer.add(0, bytes([byte]))
+
+    assert capsysbinary.readouterr().out == "é".encode()
+
+
 ESCAPES = """
 (sh -c 'echo $$ >> pids; exec sleep 600' &)
 setsid sh -c '(env -i sh -c "trap \\"\\" TERM; echo \\$\\$ >> pids; exec sleep 600" &)'
@@ -140,6 +158,14 @@ def test_waiting_jobs_go_by_priority_and_a_cancelled_one_never_runs(server):
     assert done.stderr.count("there is no job") == 2
 
 
+def test_jobs_that_are_cancelled_together_do_not_start_in_each_others_room(server):
+    jobs = [server.submit("sleep 600", "--cpu", 4) for _ in range(3)]
+
+    assert server.run("cancel", *jobs).stdout.count("is cancelled") == 3
+
+    assert [len(server.app(job).get("tasks", ())) for job in jobs] == [1, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("flags", "told"),
     [
@@ -166,19 +192,3 @@ def test_the_command_and_environment_stay_out_of_the_api_and_are_forgotten(serve
     assert server.app(job)["labels"] == {"name": "<b>x"}
     assert "secret" not in str(server.app(job))
     assert subprocess.run(["grep", "-rls", "secret-", server.state], capture_output=True).stdout == b""
-
-
-@pytest.mark.parametrize(
-    ("sent", "told"),
-    [
-        (LENGTH.pack(MAX_REQUEST_BYTES + 1), b"the limit is"),
-        (LENGTH.pack(3) + b"\xc1\xc1\xc1", b"cannot read"),
-        (LENGTH.pack(100_003) + b"\x81\xa1x" + b"\x91" * 100_000, b"cannot read"),
-    ],
-    ids=["too large", "garbage", "too deep"],
-)
-def test_a_malformed_request_is_refused(server, sent, told):
-    with ServerSocket(server.state).connect() as silent, ServerSocket(server.state).connect() as connection:
-        silent.send(b"\0")
-        connection.sendall(sent)
-        assert told in connection.recv(1000)

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from fairfill.client.jobs import Accepted, Await, Cancel, Finished, Program, Submit, ask
+from fairfill.client.jobs import Accepted, Await, Cancel, Done, Finished, Program, Submit, ask
 from fairfill.client.state import NoServer, ServerSocket
 from tests.support.server import eventually, running_server
 
@@ -52,7 +52,7 @@ class User(threading.Thread):
         self.statuses[job] = (status, tasks)
         if self.chance.random() < 0.1:
             self.cancelled.add(job)
-            ask(socket, Cancel(job), Finished)
+            ask(socket, Cancel([job]), Done)
 
 
 def witnessed(path):

@@ -1,6 +1,7 @@
 """Where the state is kept, and how a command finds the server."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -67,14 +68,29 @@ def test_a_state_path_may_be_longer_than_a_sockets_address(tmp_path):
 
 @needs_root
 @needs_programs("unshare")
-def test_a_job_that_would_fill_the_disk_loses_output_but_not_its_status(tmp_path):
-    small_disk = 'mkdir -p "$0" && mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"'
+def test_a_job_that_would_fill_the_disk_keeps_its_start_and_end_and_leaves_room_for_others(tmp_path):
+    small_disk = 'mkdir -p "$0" && mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@"'
     server = Server(tmp_path, prefix=["unshare", "--mount", "sh", "-c", small_disk, tmp_path / "state/jobs"])
     server.start()
     try:
-        done = server.run("submit", "--wait", "sh", "-c", "head -c 8M /dev/zero; exit 3")
+        done = server.run("submit", "--tasks", 4, "--wait", "sh", "-c", "seq 1000000; exit 3")
+        job, written = done.stdout.strip(), "".join(f"{n}\n" for n in range(1, 1_000_001))
         assert done.returncode == 3
-        assert "bytes of output were dropped, because the disk was full" in done.stderr
-        assert server.run("submit", "--wait", "true").returncode == 0
+        dropped = 0
+        for task in range(4):
+            shown = server.run("logs", job, "--task", task)
+            at = 0
+            for kept, gap in re.findall(r"([0-9\n]*)(?:\n\[fairfill: ([0-9,]*).*\]\n|\Z)", shown.stdout):
+                assert written.startswith(kept, at)
+                missing = int(gap.replace(",", "") or 0)
+                at, dropped = at + len(kept) + missing, dropped + missing
+            assert at == len(written) and shown.stdout.endswith("\n999999\n1000000\n")
+        assert 4 * len(written) - dropped < 4 * 1024**2
+        assert f"{dropped:,} bytes of output were dropped" in done.stderr
+        assert f"{dropped:,} bytes of output were dropped" in shown.stderr
+        assert "output were dropped" in server.app(job)["tasks"][0]["detail"]
+
+        next_job = server.submit("head -c 1M /dev/zero", "--wait")
+        assert server.run("logs", next_job).stdout == "\0" * 1024**2
     finally:
         server.close()

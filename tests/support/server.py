@@ -104,15 +104,15 @@ class Server:
         """Jobs outlive a server, so cancel them first. Only a clean stop removes the cgroups."""
         try:
             status = self.process.poll()
-            if status == -signal.SIGKILL or (status is not None and self._open_jobs()):
+            if status == -signal.SIGKILL or (status is not None and self.open_jobs()):
                 self.start()
-            if jobs := self._open_jobs():
+            if jobs := self.open_jobs():
                 self.run("cancel", *jobs)
             self.stop()
         finally:
             self.kill()
 
-    def _open_jobs(self):
+    def open_jobs(self):
         return [path.name for path in (self.state / "jobs" / "open").glob("job-*")]
 
 

@@ -20,24 +20,23 @@ def cancel(
     Example:
       fairfill cancel job-17 job-18
     """
-    from concurrent.futures import ThreadPoolExecutor
-
-    from fairfill.client.jobs import Cancel, Finished, ask, job_id
-    from fairfill.client.state import ServerSocket
+    from fairfill.client.jobs import MAX_CANCELLED, Await, Cancel, Done, Finished, ask, job_id
+    from fairfill.client.state import NoServer, ServerSocket
 
     server = ServerSocket(state)
     names = list(dict.fromkeys(map(job_id, ids)))
-    problems: dict[str, None] = {}
-    # At once, and the newest first, so that a waiting job does not start in the room that another leaves.
-    with ThreadPoolExecutor(256) as pool:
-        answers = {name: pool.submit(ask, server, Cancel(name), Finished) for name in reversed(names)}
-        for name in names:
-            try:
-                print(
-                    f"{name} {'is cancelled' if answers[name].result().cancelled else 'had already finished'}"
-                )
-            except UserError as error:
-                problems[str(error)] = None
-    for problem in problems:
-        tell(problem)
-    raise typer.Exit(1 if problems else 0)
+    if len(names) > MAX_CANCELLED:
+        raise UserError(f"at most {MAX_CANCELLED:,} jobs can be cancelled at once")
+    ask(server, Cancel(names), Done)
+    status = 0
+    for name in names:
+        try:
+            cancelled = ask(server, Await(name), Finished).cancelled
+        except NoServer:
+            raise UserError("the jobs are cancelled, but the server stopped before they were gone") from None
+        except UserError as error:
+            tell(str(error))
+            status = 1
+        else:
+            print(f"{name} {'is cancelled' if cancelled else 'had already finished'}")
+    raise typer.Exit(status)

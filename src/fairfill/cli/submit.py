@@ -135,8 +135,10 @@ def _labels(pairs: list[str]) -> dict[str, str]:
 
 
 def _program(command: list[str]) -> "Program":
-    from fairfill.client.jobs import Program
+    from fairfill.client.jobs import MAX_ARGUMENTS, MAX_VARIABLES, Program
 
+    if len(command) > MAX_ARGUMENTS or len(os.environb) > MAX_VARIABLES:
+        raise UserError(f"a job may have {MAX_ARGUMENTS:,} arguments and {MAX_VARIABLES:,} variables")
     try:
         folder = os.getcwdb()
     except FileNotFoundError:

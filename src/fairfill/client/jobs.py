@@ -16,7 +16,11 @@ from fairfill.model.resources import LARGEST_AMOUNT
 
 LENGTH = struct.Struct("!I")
 MAX_REQUEST_BYTES = 8 * 1024 * 1024  # Linux gives a new program at most 6 MiB of arguments and environment.
+MAX_ARGUMENTS = 250_000
+MAX_VARIABLES = 50_000
 MAX_TASKS = 10_000
+MAX_CANCELLED = 100_000
+MAX_QUEUE_NAME = 4096
 MAX_GPUS = 1024
 MAX_RERUNS = 100
 MAX_LABELS = 64
@@ -32,18 +36,17 @@ Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 class Program(Struct, frozen=True):
     """What to run, and the submitter's surroundings. Only the job's own processes ever see it."""
 
-    command: Annotated[list[bytes], Meta(min_length=1)]
+    command: Annotated[list[bytes], Meta(min_length=1, max_length=MAX_ARGUMENTS)]
     folder: bytes
-    environment: dict[bytes, bytes] = {}
+    environment: Annotated[dict[bytes, bytes], Meta(max_length=MAX_VARIABLES)] = {}
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     limits: Annotated[dict[int, tuple[int, int]], Meta(max_length=64)] = {}  # Soft and hard, by RLIMIT_*.
 
 
-class Submit(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
-    """Names no user: the owner is the socket's peer. Sizes are for each task."""
+class JobOptions(Struct, frozen=True, kw_only=True):
+    """Sizes are for each task."""
 
-    program: Program
-    queue: Annotated[str, Meta(max_length=4096)] = ""
+    queue: Annotated[str, Meta(max_length=MAX_QUEUE_NAME)] = ""
     millicores: Positive = 1000
     memory: Amount = 0
     gpus: Annotated[int, Meta(ge=0, le=MAX_GPUS)] = 0
@@ -56,6 +59,12 @@ class Submit(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
     labels: Annotated[dict[Text, Text], Meta(max_length=MAX_LABELS)] = {}
 
 
+class Submit(JobOptions, frozen=True, tag=True, forbid_unknown_fields=True):
+    """Names no user: the owner is the socket's peer."""
+
+    program: Program
+
+
 class Accepted(Struct, frozen=True, tag=True):
     id: str
     waits_because: str = ""
@@ -66,9 +75,13 @@ class Await(Struct, frozen=True, tag=True):
 
 
 class Cancel(Struct, frozen=True, tag=True):
-    """Answered, like `Await`, once the job's last process is gone."""
+    """Answered once the peer's own among them are told to stop. `Await` tells what became of each."""
 
-    id: Text
+    ids: Annotated[list[Text], Meta(max_length=MAX_CANCELLED)]
+
+
+class Done(Struct, frozen=True, tag=True):
+    pass
 
 
 class Finished(Struct, frozen=True, tag=True):
@@ -80,14 +93,23 @@ class Finished(Struct, frozen=True, tag=True):
 class ReadLogs(Struct, frozen=True, tag=True):
     id: Text
     task: Amount | None = None
-    offsets: dict[int, Amount] = {}  # How much of each task's log the client has.
+    offsets: Annotated[dict[int, Amount], Meta(max_length=MAX_TASKS)] = {}  # What the client has, by task.
+    first: Amount = 0  # The task to begin with.
 
 
 class Logs(Struct, frozen=True, tag=True):
     pieces: dict[int, bytes]
     tasks: int
-    more: bool  # There was more than one answer holds.
-    finished: bool
+    more_from: int | None  # The task at which the answer was full.
+    mark: str  # For `AwaitOutput`; empty once the job has finished.
+    dropped_bytes: int
+
+
+class AwaitOutput(Struct, frozen=True, tag=True):
+    """Answered when the job has finished, or has written more since the `Logs` with this mark."""
+
+    id: Text
+    mark: Text
 
 
 class Locate(Struct, frozen=True, tag=True):
@@ -104,8 +126,8 @@ class Failure(Struct, frozen=True, tag=True):
     message: str
 
 
-Request = Submit | Await | Cancel | ReadLogs | Locate
-Answer = TypeVar("Answer", Accepted, Finished, Logs, ApiAddress)
+Request = Submit | Await | Cancel | ReadLogs | AwaitOutput | Locate
+Answer = TypeVar("Answer", Accepted, Done, Finished, Logs, ApiAddress)
 
 
 class Interrupted(NoServer):
@@ -160,6 +182,10 @@ def ask_patiently(server: ServerSocket, request: Request, expected: type[Answer]
                 print("fairfill: the server has stopped; waiting for it to come back", file=sys.stderr)
             told = True
             time.sleep(RECONNECT_SECONDS)
+
+
+def dropped_output(size: int) -> str:
+    return f"{size:,} bytes of output were dropped, so as not to fill the disk"
 
 
 def job_id(typed: str) -> str:

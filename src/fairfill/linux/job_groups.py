@@ -1,4 +1,8 @@
-"""The cgroups of one machine's jobs. They are made beneath the cgroup that the server started in."""
+"""The cgroups of one machine's jobs, made beneath the server's own or the one that FAIRFILL_CGROUP names.
+
+systemd before 254 cannot restart a service that has left cgroups with tasks behind, so there the jobs are
+given a unit of their own.
+"""
 
 import errno
 import hashlib
@@ -10,12 +14,13 @@ from urllib.parse import quote
 import msgspec
 
 from fairfill.colocation.knobs import IDLE, Knob
-from fairfill.linux.cgroups import Tree
+from fairfill.linux.cgroups import MOUNT, Tree
 from fairfill.linux.files import read, replace, write
 from fairfill.linux.knobs import probe, write_knob
+from fairfill.model.errors import UserError
 
-# On cgroup v2 a group with controllers for its children can hold no process, so the server moves here.
-SERVER_LEAF = "fairfill-server"
+# On cgroup v2 a group with controllers for its children can hold no process, so its processes move to a leaf.
+SERVER_LEAF, SUPERVISORS_LEAF = "fairfill-server", "supervisors"
 
 
 class JobGroups:
@@ -26,7 +31,11 @@ class JobGroups:
         name = "/fairfill-" + hashlib.sha256(os.fsencode(state.resolve())).hexdigest()[:12]
         self.online, self.offline = name, f"{name}-offline"
         record = state / "cgroups.json"
-        self.tree = self._still_in_use(record) or _start()
+        given = os.environ.get("FAIRFILL_CGROUP")
+        self.tree = _take_over(given) if given else self._rejoin(record) or _start()
+        # Where supervisors must go if they are to outlive the server's own cgroup.
+        self.supervisors = f"{self.tree.cpu}/{SUPERVISORS_LEAF}" if given and self.tree.v2 else None
+        self.parents = [*self.tree.folders(self.online), *self.tree.folders(self.offline)]
         try:
             for parent in (self.online, self.offline):
                 self.tree.create(parent)
@@ -60,27 +69,39 @@ class JobGroups:
 
     def tidy(self) -> None:
         """Remove what no job is using. Ended jobs' groups stay, for their last measurement."""
-        for parent in (self.online, self.offline):
-            for folder in self.tree.folders(parent):
-                with suppress(OSError):
-                    os.rmdir(folder)
+        for folder in self.parents:
+            with suppress(OSError):
+                os.rmdir(folder)
 
-    def _still_in_use(self, record: Path) -> Tree | None:
+    def _rejoin(self, record: Path) -> Tree | None:
+        """The last server's tree, if it still has tasks and we may start more there."""
         with suppress(OSError, msgspec.DecodeError):
             tree = msgspec.json.decode(record.read_bytes(), type=Tree)
             if any(tree.exists(parent) and tree.children(parent) for parent in (self.online, self.offline)):
+                # systemd removes a scope with its last process, so we must be one of them.
+                if tree.v2 and Tree.own().cpu != tree.cpu:
+                    _move([os.getpid()], f"{tree.cpu}/{SERVER_LEAF}")
                 return tree
         return None
+
+
+def _take_over(group: str) -> Tree:
+    whole = Tree.mounted()
+    group = "/" + group.removeprefix(MOUNT).strip("/")
+    tree = Tree(whole.v2, *(root + group for root in msgspec.structs.astuple(whole)[1:]))
+    if group == "/" or not tree.exists(""):
+        raise UserError(f"FAIRFILL_CGROUP: there is no cgroup {group} to keep jobs in; start its unit first")
+    if tree.v2:
+        _move(tree.pids(""), f"{tree.cpu}/{SUPERVISORS_LEAF}")
+        _enable_controllers(tree.cpu)
+    return tree
 
 
 def _start() -> Tree:
     tree = Tree.own()
     if not tree.v2:
         return tree
-    own = tree.cpu
-    # We moved here earlier, or systemd put us in a leaf of a delegated unit (DelegateSubgroup=server).
-    if os.path.basename(own) == SERVER_LEAF or own.endswith(".service/server"):
-        own = os.path.dirname(own)
+    own = tree.cpu.removesuffix(f"/{SERVER_LEAF}")
     try:
         _enable_controllers(own)
     except OSError as error:
@@ -88,10 +109,15 @@ def _start() -> Tree:
             raise
         if tree.pids("") != [os.getpid()]:
             raise OSError(errno.EBUSY, "it holds other processes, which are not ours to move", own) from None
-        os.makedirs(f"{own}/{SERVER_LEAF}", exist_ok=True)
-        write(f"{own}/{SERVER_LEAF}/cgroup.procs", os.getpid())
+        _move([os.getpid()], f"{own}/{SERVER_LEAF}")
         _enable_controllers(own)
     return Tree(True, *[own] * 5)
+
+
+def _move(pids: list[int], leaf: str) -> None:
+    os.makedirs(leaf, exist_ok=True)
+    for pid in pids:
+        write(f"{leaf}/cgroup.procs", pid)
 
 
 def _enable_controllers(folder: str) -> None:

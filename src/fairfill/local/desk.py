@@ -3,40 +3,39 @@
 import asyncio
 import os
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import assert_never
 
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import Struct, convert, msgpack
 
 from fairfill.client.jobs import (
     Accepted,
     ApiAddress,
     Await,
+    AwaitOutput,
     Cancel,
+    Done,
     Finished,
+    JobOptions,
     Locate,
-    Logs,
+    Program,
     ReadLogs,
     Request,
     Submit,
 )
 from fairfill.ledger.database import LedgerError
 from fairfill.local.jobs import TERMINATED, Job
+from fairfill.local.logs import await_output, read_logs
 from fairfill.local.owners import Owner
 from fairfill.local.runner import Runner
-from fairfill.local.runs import log_path
 from fairfill.local.store import JobRecord, Result
 from fairfill.model.errors import UserError
 from fairfill.model.events import Submitted
 from fairfill.model.resources import BATCH_CPU, GPU, LENT, MEMORY, PODS, VCORE, Resources, format_amount
 from fairfill.model.views import Cause
 
-# For each user, so that nobody can exhaust the server's memory.
+# For each user, so that nobody can exhaust the server's memory or disk.
 MAX_OPEN_TASKS = 100_000
 MAX_OPEN_BYTES = 512 * 1024**2
-LOG_BYTES_PER_ANSWER = 4 * 1024**2
 
 _NOUNS = {VCORE: "core", BATCH_CPU: "core", GPU: "GPU", PODS: "running task"}
 
@@ -54,21 +53,19 @@ class Desk:
         match request:
             case Submit():
                 return await self._submit(request, peer)
-            case Await() | Cancel():
+            case Cancel():
+                await self._cancel(request.ids, peer)
+                return Done()
+            case Await():
                 job = self._find(request.id, peer)
-                if isinstance(job, Result):
-                    return job.finished
-                if isinstance(request, Cancel):
-                    who = job.record.user if peer.uid == job.record.owner.uid else "root"
-                    self._runner.abort(job, Finished(TERMINATED, f"cancelled by {who}", cancelled=True))
-                return await asyncio.shield(job.finished)
+                return job.finished if isinstance(job, Result) else await asyncio.shield(job.finished)
             case ReadLogs():
                 job = self._find(request.id, peer)
-                tasks = job.tasks if isinstance(job, Result) else job.request.tasks
-                if request.task is not None and request.task >= tasks:
-                    raise UserError(f"{request.id} has no task {request.task}; its last is {tasks - 1}")
-                folder = self._runner.store.folder(request.id)
-                return await asyncio.to_thread(_read_logs, folder, request, tasks, isinstance(job, Result))
+                return await read_logs(job, self._runner.store.folder(request.id), request)
+            case AwaitOutput():
+                if isinstance(job := self._find(request.id, peer), Job):
+                    await await_output(job, request)
+                return Done()
             case Locate():
                 user, _ = await asyncio.to_thread(peer.names)
                 return self._locate(user, peer.uid in (0, os.geteuid()))
@@ -77,39 +74,52 @@ class Desk:
 
     def _find(self, job_id: str, peer: Owner) -> Job | Result:
         job = self._runner.jobs.get(job_id) or self._runner.store.result(job_id)
+        if job is None and self._runner.store.was_given(job_id):
+            raise UserError(
+                f"the logs of {job_id} have been deleted, as they are once older than `serve --keep-logs`; "
+                f"`fairfill app {job_id}` says how it ended"
+            )
         if job is None:
             raise UserError(f"there is no job {job_id!r}; `fairfill apps` lists them")
-        if peer.uid not in (0, job.uid if isinstance(job, Result) else job.record.owner.uid):
+        if peer.uid not in (0, job.uid if isinstance(job, Result) else job.record.uid):
             raise UserError(f"{job_id} belongs to another user; only its owner or root may do that")
         return job
+
+    async def _cancel(self, ids: list[str], peer: Owner) -> None:
+        named = filter(None, map(self._runner.jobs.get, dict.fromkeys(ids)))
+        jobs = [job for job in named if peer.uid in (0, job.record.uid)]
+        if jobs:
+            who = jobs[0].record.user if peer.uid else "root"
+            await self._runner.abort(jobs, Finished(TERMINATED, f"cancelled by {who}", cancelled=True))
 
     async def _submit(self, request: Submit, peer: Owner) -> Accepted:
         if os.geteuid() not in (0, peer.uid):
             raise UserError(f"this server belongs to user {os.geteuid()}, and runs only that user's jobs")
         user, groups = await asyncio.to_thread(peer.names)
-        self._check_backlog(request, peer)
+        options, size = convert(request, JobOptions, from_attributes=True), len(msgpack.encode(request))
+        self._check_backlog(peer.uid, request.tasks, size)
         store = self._runner.store
         try:
-            record = JobRecord(store.new_id(), self._engine.now(), peer, user, groups, request)
+            record = JobRecord(store.new_id(), self._engine.now(), peer.uid, user, groups, options, size)
         except OSError as error:
             raise UserError(f"the server cannot store the job: {error.strerror}") from None
-        self._runner.jobs[record.id] = job = Job(record, store.folder(record.id))
+        job = Job(record, store.folder(record.id))
+        self._runner.add(job)
         async with job.saving:
-            refusal = self._offer(job) or await self._keep(job)
+            refusal = self._offer(job) or await self._keep(job, request.program, peer)
             if refusal:
-                job.record = replace(record, aborted=Finished(1, refusal))
+                job.aborted = Finished(1, refusal)
                 self._runner.wind_down(job, rejected=True)
                 raise UserError(refusal)
         waits = [] if job.runs else self._engine.scheduler.why(job.id, self._engine.now())
         return Accepted(job.id, next((wait.message for wait in waits if wait.cause is not Cause.TURN), ""))
 
-    def _check_backlog(self, request: Submit, peer: Owner) -> None:
-        own = [job for job in self._runner.jobs.values() if job.record.owner.uid == peer.uid]
-        if request.tasks + sum(job.request.tasks for job in own) > MAX_OPEN_TASKS:
+    def _check_backlog(self, uid: int, tasks: int, size: int) -> None:
+        if self._runner.open_tasks[uid] + tasks > MAX_OPEN_TASKS:
             raise UserError(
                 f"a user's unfinished jobs may have {MAX_OPEN_TASKS:,} tasks; let some finish first"
             )
-        if sum(job.program_bytes for job in own) > MAX_OPEN_BYTES:
+        if self._runner.open_bytes[uid] + size > MAX_OPEN_BYTES:
             raise UserError(
                 f"the commands and environments of a user's unfinished jobs may take "
                 f"{format_amount(MEMORY, MAX_OPEN_BYTES)}; let some finish first, or use --tasks"
@@ -134,10 +144,10 @@ class Desk:
         waits = scheduler.why(job.id, self._engine.now())
         return next((f"this job can never fit: {wait.message}" for wait in waits if wait.never_fits), None)
 
-    async def _keep(self, job: Job) -> str | None:
+    async def _keep(self, job: Job, program: Program, owner: Owner) -> str | None:
         try:
             await self._engine.flush()
-            await asyncio.to_thread(self._runner.store.save, job.record)
+            await asyncio.to_thread(self._runner.store.save, job.record, program, owner)
         except (LedgerError, OSError) as error:
             return (
                 f"the server cannot store the job: {error.strerror if isinstance(error, OSError) else error}"
@@ -150,16 +160,3 @@ def _in_words(resource: str, amount: int) -> str:
     if resource not in _NOUNS:
         return f"{number} of memory"
     return f"{number} {_NOUNS[resource]}{'' if number == '1' else 's'}"
-
-
-def _read_logs(folder: Path, request: ReadLogs, tasks: int, finished: bool) -> Logs:
-    pieces, room = {}, LOG_BYTES_PER_ANSWER
-    for index in range(tasks) if request.task is None else [request.task]:
-        with suppress(FileNotFoundError), log_path(folder, index).open("rb") as file:
-            file.seek(min(request.offsets.get(index, 0), os.fstat(file.fileno()).st_size))
-            if piece := file.read(room):
-                pieces[index] = piece
-                room -= len(piece)
-        if not room:
-            break
-    return Logs(pieces, tasks, more=not room, finished=finished)

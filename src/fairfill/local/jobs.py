@@ -3,15 +3,13 @@
 import asyncio
 import os
 import signal
-import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
-from msgspec import msgpack
-
-from fairfill.client.jobs import Finished
+from fairfill.client.jobs import Finished, dropped_output
 from fairfill.config.builtin import account_tags
-from fairfill.local.runs import RUN_VARIABLE, Ending, Run, Stop
+from fairfill.local.runs import RUN_VARIABLE, Ending, Run, Stop, log_path
 from fairfill.local.store import JobRecord
 from fairfill.model.durations import format_duration
 from fairfill.model.events import Ended
@@ -36,16 +34,16 @@ _OUTCOMES = {
 
 
 class Job:
-    def __init__(self, record: JobRecord, folder: Path) -> None:
+    def __init__(self, record: JobRecord, folder: Path, aborted: Finished | None = None) -> None:
         self.record = record
         self.id = record.id
         self.request = request = record.request
         self.folder = folder
-        words = len(request.program.command) + 2 * len(request.program.environment)
-        self.program_bytes = len(msgpack.encode(request.program)) + words * sys.getsizeof(b"")
+        self.aborted = aborted  # Set once it is cancelled or refused.
         self.runs: dict[int, Run] = {}  # By task index, like those below.
         self.past_runs: Counter[int] = Counter()
         self.done: dict[int, Finished] = {}
+        self.log_sizes: dict[int, int] = {}  # At the end of the last run.
         self.displaced: list[Ended] = []  # A gang's members go back to the queue together.
         self.dropped_bytes = 0
         self.saving = asyncio.Lock()
@@ -83,7 +81,7 @@ class Job:
             group=GANG_GROUP if self.request.gang else "",
         )
 
-    def environment(self, index: int, run: Run) -> dict[bytes, bytes]:
+    def variables(self, index: int, run: Run) -> dict[bytes, bytes]:
         told = {
             "FAIRFILL_JOB_ID": self.id,
             "FAIRFILL_TASK_INDEX": index,
@@ -92,22 +90,24 @@ class Job:
             RUN_VARIABLE: run.id,
             "CUDA_VISIBLE_DEVICES": ",".join(run.booking.gpus),
         }
-        return self.request.program.environment | {
-            name.encode(): os.fsencode(str(value)) for name, value in told.items()
-        }
+        return {name.encode(): os.fsencode(str(value)) for name, value in told.items()}
 
     def note_ending(self, index: int, run: Run, ending: Ending, out_of_memory: bool = False) -> Ended:
         """Count the run, and the task as done unless it is to run again."""
         began = ending.exit_code is not None or ending.stop is Stop.LOST
         self.past_runs[index] = run.number + began
         self.dropped_bytes += ending.dropped_bytes
+        with suppress(OSError):
+            self.log_sizes[index] = os.stat(log_path(self.folder, index)).st_size
         status, detail = self._explain(ending, out_of_memory)
         again = ending.stop in DISPLACED and self.past_runs[index] <= self.request.reruns
         if ending.stop in DISPLACED and not again:
             detail += f"; not run again, as it may be rerun {self.request.reruns} times"
-        again = again and not self.record.aborted
+        again = again and not self.aborted
         if not again:
             self.done[index] = Finished(status, detail)
+        if ending.dropped_bytes:
+            detail = "; ".join(filter(None, [detail, dropped_output(ending.dropped_bytes)]))
         outcome = _OUTCOMES.get(ending.stop, Outcome.FAILED if status else Outcome.SUCCEEDED)
         code = None if ending.exit_code is None else _exit_status(ending.exit_code)
         at = max(ending.at, run.booking.start)
@@ -139,10 +139,10 @@ class Job:
 
     def result(self) -> Finished | None:
         """Once nothing runs or waits: the status of the first task that failed."""
-        if self.runs or not (self.record.aborted or len(self.done) == self.request.tasks):
+        if self.runs or not (self.aborted or len(self.done) == self.request.tasks):
             return None
-        if self.record.aborted:
-            return self.record.aborted
+        if self.aborted:
+            return self.aborted
         failed = sorted(index for index, end in self.done.items() if end.exit_status)
         first = self.done[failed[0] if failed else 0]
         notes = [first.message] if failed else []
@@ -152,7 +152,7 @@ class Job:
                 f"task {failed[0]}: {first.message}",
             ]
         if self.dropped_bytes:
-            notes.append(f"{self.dropped_bytes} bytes of output were dropped, because the disk was full")
+            notes.append(dropped_output(self.dropped_bytes))
         return Finished(first.exit_status, "; ".join(notes))
 
 

@@ -9,15 +9,16 @@ from contextlib import suppress
 
 from msgspec import DecodeError, Struct, msgpack
 
-from fairfill.client.jobs import LENGTH, MAX_REQUEST_BYTES, Await, Cancel, Failure, Request, framed
+from fairfill.client.jobs import LENGTH, MAX_REQUEST_BYTES, Await, AwaitOutput, Failure, Request, framed
 from fairfill.local.owners import Owner, peer_of
 from fairfill.model.errors import UserError
 
 log = logging.getLogger(__name__)
 
-MAX_CONNECTIONS_PER_USER = 1024
+MAX_WAITING_PER_USER = 1024
+MAX_CONNECTIONS_PER_USER = 2 * MAX_WAITING_PER_USER  # So one who waits for many jobs can still cancel them.
 # Requests and answers are held in memory only for these, so the others wait their turn.
-MAX_TRANSFERS_PER_USER = 16
+MAX_TRANSFERS_PER_USER = 4
 TRANSFER_SECONDS = 30
 
 _decoder: msgpack.Decoder[Request] = msgpack.Decoder(Request)
@@ -30,6 +31,7 @@ class Listener:
         self._answer = answer
         self._work = work
         self._connections: Counter[int] = Counter()
+        self._waiting: Counter[int] = Counter()
         self._transfers: dict[int, asyncio.Semaphore] = {}
 
     async def accept(self, listener: socket.socket) -> None:
@@ -61,18 +63,19 @@ class Listener:
 
     async def _converse(self, connection: socket.socket, peer: Owner) -> None:
         if self._connections[peer.uid] > MAX_CONNECTIONS_PER_USER:
-            raise UserError(
-                f"a user may have {MAX_CONNECTIONS_PER_USER} commands waiting for the server at once"
-            )
+            raise UserError(f"a user may have {MAX_CONNECTIONS_PER_USER:,} connections to the server at once")
         async with self._transfers.setdefault(peer.uid, asyncio.Semaphore(MAX_TRANSFERS_PER_USER)):
             request = await _receive(connection)
-            if not isinstance(request, Await | Cancel):
+            if not isinstance(request, Await | AwaitOutput):
                 await _send(connection, await self._answer(request, peer))
                 return
         await _send(connection, await self._answer_unless_gone(connection, request, peer))
 
     async def _answer_unless_gone(self, connection: socket.socket, request: Request, peer: Owner) -> Struct:
         """A job may take days, and a client that stopped waiting must not count against its user."""
+        if self._waiting[peer.uid] >= MAX_WAITING_PER_USER:
+            raise UserError(f"a user may have {MAX_WAITING_PER_USER:,} commands waiting for jobs at once")
+        self._waiting[peer.uid] += 1
         answer = asyncio.ensure_future(self._answer(request, peer))
         gone = asyncio.ensure_future(asyncio.get_running_loop().sock_recv(connection, 1))
         try:
@@ -81,6 +84,7 @@ class Listener:
                 raise ConnectionResetError
             return answer.result()
         finally:
+            self._waiting[peer.uid] -= 1
             gone.cancel()
             answer.cancel()
             await asyncio.gather(gone, answer, return_exceptions=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 
 from fairfill.local.jobs import Job
 from fairfill.local.runner import Runner
@@ -17,9 +18,13 @@ async def recover(runner: Runner, node: str) -> None:
     engine, views = runner.engine, runner.engine.scheduler.views
     ended = []
     for record in runner.store.open_jobs():
-        runner.jobs[record.id] = job = Job(record, runner.store.folder(record.id))
+        job = Job(record, runner.store.folder(record.id), runner.store.why_aborted(record.id))
+        runner.add(job)
+        files = set(os.listdir(job.folder))
         runs = {
-            index: run for index in range(job.request.tasks) if (run := _open_run(runner, job, index, node))
+            index: run
+            for index in range(job.request.tasks)
+            if (run := _open_run(runner, job, index, node, has_record=f"{index}.0.run" in files))
         }
         waiting = [index for index in range(job.request.tasks) if index not in runs and index not in job.done]
         if runs:
@@ -29,7 +34,7 @@ async def recover(runner: Runner, node: str) -> None:
             following = runner.adopt(job, index, run)
             if not run.alive:
                 ended.append(following)
-        if record.aborted:
+        if job.aborted:
             runner.wind_down(job)
         elif waiting:
             engine.send(Submitted(job.app, list(map(job.task, waiting))))
@@ -47,10 +52,10 @@ async def recover(runner: Runner, node: str) -> None:
     await asyncio.gather(*ended)
 
 
-def _open_run(runner: Runner, job: Job, index: int, node: str) -> Run | None:
+def _open_run(runner: Runner, job: Job, index: int, node: str, has_record: bool) -> Run | None:
     """The run that the books must still see to its end. One that they have closed is only counted."""
     booked_at = runner.engine.scheduler.views.started_at(job.task_id(index))
-    if run := Run.latest(job.folder, index):
+    if has_record and (run := Run.latest(job.folder, index)):
         if run.alive or run.booking.start == booked_at:
             return run
         if ending := run.ending(runner.engine.last_seen):

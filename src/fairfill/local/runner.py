@@ -7,17 +7,21 @@ either open in the ledger, and is closed with its real ending, or was closed the
 
 import asyncio
 import logging
+import os
+from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from fairfill.agent.embedded import EmbeddedAgent
 from fairfill.client.jobs import Finished
 from fairfill.ledger.database import LedgerError
 from fairfill.local.gpus import GpuPool
 from fairfill.local.jobs import DISPLACED, Job
-from fairfill.local.runs import Booking, Ending, Run, Stop
+from fairfill.local.launcher import Launcher
+from fairfill.local.runs import METER, Booking, Ending, Run, Stop, log_path
 from fairfill.local.store import JobStore, Result
+from fairfill.local.supervision.plan import Plan
 from fairfill.model.durations import NEVER, SECOND
 from fairfill.model.events import Aborted, Ended, Started
 from fairfill.model.records import Measurement, Outcome
@@ -26,6 +30,10 @@ from fairfill.runtime.engine import Engine
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1
+# When thousands of jobs end together, others' submissions and logs must still find a thread.
+CLOSING_AT_ONCE = 2
+# With swap, a task would spill past its memory limit instead of meeting it. The first file is cgroup v2's.
+_SWAP_FILES = ("memory.swap.max", "memory.swappiness")
 
 
 class Runner:
@@ -34,6 +42,7 @@ class Runner:
         engine: Engine,
         store: JobStore,
         agent: EmbeddedAgent,
+        launcher: Launcher,
         gpus: GpuPool,
         grace: int,
         measure: Callable[[Sequence[Measurement]], None],
@@ -41,11 +50,20 @@ class Runner:
         self.engine = engine
         self.store = store
         self.jobs: dict[str, Job] = {}
+        self.open_tasks: Counter[int] = Counter()  # By user, as are the bytes.
+        self.open_bytes: Counter[int] = Counter()
         self.work = asyncio.TaskGroup()  # The driver enters it.
         self.agent = agent
+        self._launcher = launcher
+        self._closing = asyncio.Semaphore(CLOSING_AT_ONCE)
         self._gpus = gpus
         self._grace = grace
         self._measure = measure
+
+    def add(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        self.open_tasks[job.record.uid] += job.request.tasks
+        self.open_bytes[job.record.uid] += job.record.size
 
     def find(self, task_id: str) -> tuple[Job | None, int]:
         job_id, _, index = task_id.rpartition(".")
@@ -53,7 +71,7 @@ class Runner:
 
     def start(self, task_id: str, node: str) -> None:
         job, index = self.find(task_id)
-        if job is None or job.record.aborted:
+        if job is None or job.aborted:
             self.engine.send(Ended(task_id, self.engine.now(), Outcome.DELETED))
             return
         booking = Booking(self.engine.now(), node, self._gpus.take(job.request.gpus))
@@ -84,28 +102,31 @@ class Runner:
             if not run.stopping:
                 run.stop(reason, cause, self._grace)
 
-    def abort(self, job: Job, why: Finished) -> None:
-        """End the job for good: it is on disk before any process is signalled."""
-        if not job.record.aborted:
-            self.work.create_task(self._abort(job, why))
+    def abort(self, jobs: Sequence[Job], why: Finished) -> "asyncio.Task[None]":
+        """End jobs for good: together, so that none starts in the room that another leaves."""
+        return self.work.create_task(self._abort(jobs, why))
 
-    async def _abort(self, job: Job, why: Finished) -> None:
-        async with job.saving:
-            if job.closing or job.record.aborted:
-                return
-            record = replace(job.record, aborted=why)
-            try:
-                await asyncio.to_thread(self.store.save, record)
-            except OSError as error:  # A job that has filled the disk is the one to cancel.
-                log.error("%s: cannot record that it is cancelled: %s", job.id, error)
-            job.record = record
-        self.wind_down(job)
+    async def _abort(self, jobs: Sequence[Job], why: Finished) -> None:
+        def record() -> None:
+            for job in filter(is_open, jobs):
+                try:
+                    self.store.abort(job.id, why)
+                except OSError as error:  # It is stopped anyway, since it may be what has filled the disk.
+                    log.error("%s: cannot record that it is cancelled: %s", job.id, error)
+
+        def is_open(job: Job) -> bool:
+            return not (job.closing or job.aborted)
+
+        await asyncio.to_thread(record)  # Before any process is signalled.
+        for job in filter(is_open, jobs):
+            job.aborted = why
+            self.wind_down(job)
 
     def wind_down(self, job: Job, rejected: bool = False) -> None:
-        assert job.record.aborted
-        self.engine.send(Aborted(job.id, job.record.aborted.message, rejected))
+        assert job.aborted
+        self.engine.send(Aborted(job.id, job.aborted.message, rejected))
         for run in job.runs.values():
-            run.stop(Stop.CANCELLED, job.record.aborted.message, self._grace)
+            run.stop(Stop.CANCELLED, job.aborted.message, self._grace)
         self.close_if_done(job)
 
     async def _run(self, job: Job, index: int, run: Run) -> None:
@@ -118,28 +139,34 @@ class Runner:
         elif not delayed:  # Or it would be billed for the ledger's absence.
             cause = "its supervisor ended at once"
             try:
-                await asyncio.to_thread(run.launch, self._plan(job, index, run))
+                await asyncio.to_thread(run.launch, self._launcher, self._plan(job, index, run))
             except OSError as error:
                 log.error("%s: cannot start: %s", job.task_id(index), error)
                 cause = error.strerror or cause
             failure = Ending(run.booking.start, Stop.UNSTARTED, cause)
         await self._follow(job, index, run, if_never_begun=failure)
 
-    def _plan(self, job: Job, index: int, run: Run) -> dict[str, object]:
+    def _plan(self, job: Job, index: int, run: Run) -> Plan:
         confinement = self.agent.admit(job.task(index), run.booking.start)
         writes = [(str(path), "0") for path in confinement.join]
         if confinement.oom_score_adj is not None:
             writes.append(("/proc/self/oom_score_adj", str(confinement.oom_score_adj)))
-        return {
-            **asdict(job.request.program),
-            **asdict(job.record.owner),
-            "environment": job.environment(index, run),
-            "writes": writes,
-            "nice": confinement.nice,
-            "sched_idle": confinement.sched_idle,
-            "time_limit": (job.request.time_limit or NEVER) / SECOND,
-            "grace": self._grace / SECOND,
-        }
+        if job.request.memory:
+            swap = (f"{os.path.dirname(path)}/{name}" for path in confinement.join for name in _SWAP_FILES)
+            writes += [(path, "0") for path in swap if os.path.exists(path)]
+        return Plan(
+            task=job.task_id(index),
+            job_file=str(self.store.job_file(job.id)),
+            record=str(run.record),
+            log=log_path(job.folder, index),
+            meter=str(job.folder / METER),
+            variables=job.variables(index, run),
+            writes=writes,
+            nice=confinement.nice,
+            sched_idle=confinement.sched_idle,
+            time_limit=(job.request.time_limit or NEVER) / SECOND,
+            grace=self._grace / SECOND,
+        )
 
     async def _follow(self, job: Job, index: int, run: Run, if_never_begun: Ending | None) -> None:
         task_id, seen_alive = job.task_id(index), run.alive
@@ -152,7 +179,7 @@ class Runner:
 
         if ending is None:
             detail = "the server could not start it yet"
-            again = not job.record.aborted
+            again = not job.aborted
             self.engine.send(Ended(task_id, run.booking.start, Outcome.LOST, detail, requeue=again))
         else:
             ended = job.note_ending(index, run, ending, remains.out_of_memory)
@@ -165,7 +192,7 @@ class Runner:
             else:
                 self.engine.send(ended)
         if not job.runs:
-            self.engine.send(*(replace(e, requeue=False) if job.record.aborted else e for e in job.displaced))
+            self.engine.send(*(replace(e, requeue=False) if job.aborted else e for e in job.displaced))
             job.displaced.clear()
             self.close_if_done(job)
 
@@ -175,11 +202,13 @@ class Runner:
             self.work.create_task(self._close(job, finished))
 
     async def _close(self, job: Job, finished: Finished) -> None:
-        result = Result(job.record.owner.uid, job.request.tasks, finished)
-        async with job.saving:
+        result = Result(job.record.uid, job.request.tasks, finished, job.dropped_bytes)
+        async with job.saving, self._closing:
             await self._until_done(self.engine.flush)
             await self._until_done(lambda: asyncio.to_thread(self.store.close, job.id, result))
         del self.jobs[job.id]
+        self.open_tasks[job.record.uid] -= job.request.tasks
+        self.open_bytes[job.record.uid] -= job.record.size
         job.finished.set_result(finished)
 
     async def _until_done(self, write: Callable[[], Coroutine[None, None, None]]) -> bool:

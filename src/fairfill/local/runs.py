@@ -6,13 +6,8 @@ be started, or began and must not be. No process id is trusted, which makes a re
 """
 
 import asyncio
-import marshal
-import os
 import socket
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -22,9 +17,11 @@ from msgspec import DecodeError, Struct, json
 
 from fairfill.client.state import connect
 from fairfill.local.claim import listen
+from fairfill.local.launcher import Launcher
+from fairfill.local.supervision.plan import Plan
 from fairfill.model.durations import SECOND
 
-SUPERVISOR = Path(__file__).with_name("supervisor.py")
+METER = "logged"
 RUN_VARIABLE = "FAIRFILL_RUN_ID"
 
 
@@ -57,8 +54,8 @@ class Ending(Struct, frozen=True):
     dropped_bytes: int = 0
 
 
-def log_path(folder: Path, index: int) -> Path:
-    return folder / f"{index}.log"
+def log_path(folder: Path, index: int) -> str:
+    return f"{folder}/{index}.log"
 
 
 class Run:
@@ -67,10 +64,8 @@ class Run:
         self.id = f"{folder.name}.{index}.{booking.start}"
         self.number = number  # How many runs of the task came before.
         self.stopping: tuple[Stop, str] | None = None
-        self._record = folder / f"{index}.{number}.run"
+        self.record = folder / f"{index}.{number}.run"
         self._socket_path = folder / f"{index}.sock"
-        self._log = log_path(folder, index)
-        self._process: subprocess.Popen[bytes] | None = None
         self._connection: socket.socket | None = None
         self._orders = b""
 
@@ -98,25 +93,12 @@ class Run:
     def alive(self) -> bool:
         return self._connection is not None
 
-    def launch(self, plan: Mapping[str, object]) -> None:
+    def launch(self, launcher: Launcher, plan: Plan) -> None:
         """Blocks for a moment, so it belongs in a thread."""
-        self._record.write_bytes(json.encode(self.booking) + b"\n")
-        with listen(self._socket_path) as listener, tempfile.TemporaryFile(dir=self._log.parent) as stdin:
-            files = {"listener": listener.fileno(), "record": str(self._record), "log": str(self._log)}
-            marshal.dump({**plan, **files}, stdin)
-            stdin.seek(0)
+        self.record.write_bytes(json.encode(self.booking) + b"\n")
+        with listen(self._socket_path) as listener:
             connection = connect(self._socket_path)
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", SUPERVISOR, self.id],
-                stdin=stdin,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[listener.fileno()],
-                cwd="/",
-                # Some builds of Python cannot start without this. It is the server's, never the submitter's.
-                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-                start_new_session=True,
-            )
+            launcher.launch(plan, listener)
         self._connection = connection
 
     def stop(self, reason: Stop, detail: str, grace: int) -> None:
@@ -141,22 +123,22 @@ class Run:
             while pid := await asyncio.get_running_loop().sock_recv(connection, 32):
                 on_running(int(pid))
         self._connection = None
-        if self._process:
-            await asyncio.to_thread(self._process.wait)
 
     def ending(self, last_seen: int) -> Ending | None:
         """How it ended, now that the supervisor is gone; None if it never began."""
         if not (lines := self._lines()):
             return None
         if len(lines) == 1:
-            return Ending(max(last_seen, self._record.stat().st_mtime_ns), Stop.LOST)
+            return Ending(max(last_seen, self.record.stat().st_mtime_ns), Stop.LOST)
         at, code, cpu_time, peak_memory, dropped, stop, detail = lines[1].split("\t")
         return Ending(int(at), Stop(stop), detail, int(code), int(cpu_time), int(peak_memory), int(dropped))
 
     def clear_up(self, kill_strays: bool) -> None:
         """A killed supervisor leaves orphans, which only their environment tells from other processes."""
         self._socket_path.unlink(missing_ok=True)
-        for process in psutil.process_iter() if kill_strays else ():
+        if not kill_strays or self.booking.start < psutil.boot_time() * SECOND:
+            return
+        for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 if process.environ().get(RUN_VARIABLE) == self.id:
                     process.kill()
@@ -167,6 +149,6 @@ class Run:
     def _lines(self) -> list[str]:
         """The whole lines that the supervisor wrote."""
         try:
-            return self._record.read_bytes().decode(errors="replace").split("\n")[1:-1]
+            return self.record.read_bytes().decode(errors="replace").split("\n")[1:-1]
         except FileNotFoundError:
             return []

@@ -2,81 +2,127 @@
 
 jobs/open/ID           a job that is not finished, with its command and environment
 jobs/ID/TASK.log       a task's output
-jobs/ID/TASK.N.run     its Nth run (see `runs.py`)
+jobs/ID/logged         how much output there has been in all (see `supervision/output.py`)
+jobs/ID/TASK.N.run     a task's Nth run (see `runs.py`)
+jobs/ID/aborted        why it is to end early
 jobs/ID/result         the owner and exit status of a finished job
+last-job               the last id, which must not be given again when its folder has gone
 """
 
+import logging
+import marshal
 import os
 import re
+import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack
+from msgspec.structs import asdict
 
-from fairfill.client.jobs import Finished, Submit
+from fairfill.client.jobs import Finished, JobOptions, Program
 from fairfill.local.owners import Owner
 
+log = logging.getLogger(__name__)
+
 _JOB_ID = re.compile(r"job-([0-9]{1,18})")
+_Stored = TypeVar("_Stored", bound=Struct)
 
 
 class JobRecord(Struct, frozen=True):
+    """The program stays on disk, where only the job's own processes read it."""
+
     id: str
     submitted: int
-    owner: Owner
+    uid: int
     user: str
     groups: tuple[str, ...]
-    request: Submit
-    aborted: Finished | None = None  # Set once it is cancelled or refused.
+    request: JobOptions
+    size: int  # Of the whole request, in bytes.
 
 
 class Result(Struct, frozen=True):
     uid: int
     tasks: int
     finished: Finished
+    dropped_bytes: int
 
 
 class JobStore:
-    """`save` and `close` wait for the disk, so they belong in a thread."""
+    """`save`, `abort`, `close` and `expire` wait for the disk, so they belong in a thread."""
 
     def __init__(self, state: Path) -> None:
         self._root = state / "jobs"
         self._open = self._root / "open"
+        self._last_file = state / "last-job"
         for folder in (self._root, self._open):
             folder.mkdir(mode=0o700, exist_ok=True)
             _sync(folder.parent)
-        self._last = max(map(_number, os.listdir(self._root)))
+        self._last = max(map(_number, os.listdir(self._root) + os.listdir(self._open)))
+        with suppress(FileNotFoundError, ValueError):
+            self._last = max(self._last, _number(self._last_file.read_text()))
 
     def new_id(self) -> str:
         self._last += 1
-        self.folder(f"job-{self._last}").mkdir(mode=0o700)
-        return f"job-{self._last}"
+        job_id = f"job-{self._last}"
+        self.folder(job_id).mkdir(mode=0o700)
+        with open(os.open(self._last_file, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+            file.write(job_id)  # Never shorter than the one that it overwrites.
+        return job_id
+
+    def was_given(self, job_id: str) -> bool:
+        return 0 < _number(job_id) <= self._last
 
     def folder(self, job_id: str) -> Path:
         return self._root / job_id
 
-    def save(self, job: JobRecord) -> None:
+    def job_file(self, job_id: str) -> Path:
+        return self._open / job_id
+
+    def save(self, job: JobRecord, program: Program, owner: Owner) -> None:
         _sync(self._root)
-        _write(self._open / job.id, job)
+        command = asdict(program) | asdict(owner)
+        _write(self.job_file(job.id), marshal.dumps(msgpack.encode(job)) + marshal.dumps(command))
+
+    def abort(self, job_id: str, why: Finished) -> None:
+        _write(self.folder(job_id) / "aborted", msgpack.encode(why))
 
     def close(self, job_id: str, result: Result) -> None:
         """Keep the result, and forget the command and environment."""
-        _write(self.folder(job_id) / "result", result)
-        (self._open / job_id).unlink(missing_ok=True)
+        self.folder(job_id).mkdir(mode=0o700, exist_ok=True)  # Somebody may have cleared the logs away.
+        _write(self.folder(job_id) / "result", msgpack.encode(result))
+        self.job_file(job_id).unlink(missing_ok=True)
+
+    def expire(self, before: int) -> None:
+        """Delete all that is kept of the jobs that finished before then."""
+        for name in filter(_number, os.listdir(self._root)):
+            with suppress(OSError):
+                if self.folder(name).stat().st_mtime_ns < before and not self.job_file(name).exists():
+                    shutil.rmtree(self.folder(name))
 
     def open_jobs(self) -> list[JobRecord]:
         jobs = []
         for name in sorted(os.listdir(self._open), key=_number):
-            if _number(name):
-                jobs.append(msgpack.decode((self._open / name).read_bytes(), type=JobRecord))
-                self._last = max(self._last, _number(name))
-                self.folder(name).mkdir(mode=0o700, exist_ok=True)
-            else:
-                (self._open / name).unlink()  # Half written when a server was killed.
+            path = self.job_file(name)
+            if not _number(name):
+                path.unlink()  # Half written when a server was killed.
+                continue
+            self.folder(name).mkdir(mode=0o700, exist_ok=True)
+            try:
+                with path.open("rb") as file:
+                    jobs.append(msgpack.decode(marshal.load(file), type=JobRecord))
+            except (DecodeError, EOFError, TypeError, ValueError):
+                log.error("%s is damaged, so that job is given up", path)
+                path.unlink()
         return jobs
 
+    def why_aborted(self, job_id: str) -> Finished | None:
+        return _read(self.folder(job_id) / "aborted", Finished)
+
     def result(self, job_id: str) -> Result | None:
-        path = self.folder(job_id) / "result"
-        return msgpack.decode(path.read_bytes(), type=Result) if _number(job_id) and path.exists() else None
+        return _read(self.folder(job_id) / "result", Result) if _number(job_id) else None
 
 
 def _number(name: str) -> int:
@@ -84,11 +130,18 @@ def _number(name: str) -> int:
     return int(match[1]) if match else 0
 
 
-def _write(path: Path, content: Struct) -> None:
+def _read(path: Path, kind: type[_Stored]) -> _Stored | None:
+    try:
+        return msgpack.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, DecodeError):
+        return None
+
+
+def _write(path: Path, content: bytes) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
-            file.write(msgpack.encode(content))
+            file.write(content)
             file.flush()
             os.fsync(file)
         os.replace(draft, path)

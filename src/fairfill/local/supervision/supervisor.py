@@ -1,53 +1,43 @@
 """Runs one task, outlives the server, and records how and when the task ended.
 
-`runs.py` starts this file with `python -I -S`, a bare environment and the plan on standard input. There is
-one for each task, so it imports few modules and none of Fairfill's. It keeps the server's privileges, which
-puts it out of the task's reach; only its forked child touches what the submitter supplied.
+It keeps the server's privileges, which puts it out of the task's reach; only its forked child touches what
+the submitter supplied.
 """
 
-import ctypes
-import errno
-import marshal
 import os
 import resource
 import select
 import signal
 import socket
-import sys
 import time
 from contextlib import suppress
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, NoReturn
+from fairfill.local.supervision.output import Log
+from fairfill.local.supervision.plan import Plan
+from fairfill.local.supervision.task import HANDLED, become_task, libc
 
-PR_SET_PDEATHSIG = 1
+PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
 HEARTBEAT_SECONDS = 30
 KILL_AGAIN_SECONDS = 0.05
-HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 PIPE_BYTES = 1024 * 1024
-# Output is dropped before it fills the disk, so that everybody's jobs and usage can still be recorded.
-RESERVED_BYTES = 64 * 1024 * 1024
-
-libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Supervisor:
-    def __init__(self, plan: "dict[str, Any]") -> None:
+    def __init__(self, plan: Plan, listener: int) -> None:
         self.plan = plan
-        self.listener = socket.socket(fileno=plan["listener"])
+        self.listener = socket.socket(fileno=listener)
         self.listener.set_inheritable(False)
         self.record = os.open(plan["record"], os.O_WRONLY | os.O_APPEND)
-        self.log = os.open(plan["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self.log = Log(plan["log"], plan["meter"])
         self.servers: dict[int, socket.socket] = {}
         self.leader = 0
         self.exit_code: int | None = None
         self.stopped = "\t"  # Why the task was stopped: a reason and its detail.
-        self.dropped_bytes = 0
         self.stop_at = self.kill_at = float("inf")
 
     def run(self) -> None:
+        libc.prctl(PR_SET_NAME, self.plan["task"].encode(), 0, 0, 0)  # For `ps` and `top`.
         libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans come here, so none leaves the tree.
         signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -62,9 +52,11 @@ class Supervisor:
         ended = time.time_ns()
         with suppress(BlockingIOError):
             self.copy(output)
+        self.log.flush()
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_time = int((usage.ru_utime + usage.ru_stime) * 1e9)
-        facts = (ended, self.exit_code, cpu_time, usage.ru_maxrss * 1024, self.dropped_bytes, self.stopped)
+        peak_memory = usage.ru_maxrss * 1024
+        facts = (ended, self.exit_code, cpu_time, peak_memory, self.log.dropped_bytes, self.stopped)
         self.write_record("\t".join(map(str, facts)))
 
     def write_record(self, line: str) -> None:
@@ -149,13 +141,8 @@ class Supervisor:
 
     def copy(self, output: int) -> bool:
         """Whether more may come."""
-        piece = os.read(output, PIPE_BYTES)
-        written = 0
-        with suppress(OSError):
-            disk = os.fstatvfs(self.log)
-            if disk.f_bavail * disk.f_frsize >= min(RESERVED_BYTES, disk.f_blocks * disk.f_frsize // 10):
-                written = os.write(self.log, piece)
-        self.dropped_bytes += len(piece) - written
+        if piece := os.read(output, PIPE_BYTES):
+            self.log.add(piece)
         return bool(piece)
 
 
@@ -170,81 +157,3 @@ def signal_tree(*numbers: int) -> None:
         for number in numbers:
             with suppress(OSError):
                 os.kill(pid, number)
-
-
-def become_task(plan: "dict[str, Any]", output: int) -> "NoReturn":
-    status, step = 126, "cannot set up the job"
-    try:
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        os.setsid()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        confine(plan)
-        if os.geteuid() == 0:
-            os.fchown(output, plan["uid"], plan["gid"])  # Or the task could not open /dev/stdout.
-            os.setgroups(plan["groups"])
-            os.setgid(plan["gid"])
-            os.setuid(plan["uid"])
-        libc.prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-
-        os.umask(plan["umask"])
-        step = f"cannot enter {os.fsdecode(plan['folder'])}"
-        os.chdir(plan["folder"])
-        step = f"cannot run {os.fsdecode(plan['command'][0])}"
-        arguments = (ctypes.c_char_p * (len(plan["command"]) + 1))(*plan["command"], None)
-        libc.clearenv()
-        for name, value in plan["environment"].items():
-            libc.setenv(name, value, 1)
-        take_limits(plan["limits"])
-        libc.execvp(arguments[0], arguments)  # Unlike Python's, it runs a script that has no `#!` line.
-        code = ctypes.get_errno()
-        status = 127 if code == errno.ENOENT else 126
-        raise OSError(code, os.strerror(code))
-    except OSError as error:
-        os.write(2, os.fsencode(f"fairfill: {step}: {error.strerror}\n"))
-    finally:
-        os._exit(status)
-
-
-def confine(plan: "dict[str, Any]") -> None:
-    for path, value in plan["writes"]:
-        with open(path, "wb", buffering=0) as control:
-            control.write(value.encode())
-    if plan["nice"]:
-        os.nice(plan["nice"])
-        renice_session(plan["nice"])
-    if plan["sched_idle"]:
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-
-
-def renice_session(nice: int) -> None:
-    """Where the kernel shares CPU between sessions first, a process's own priority counts only inside one."""
-    for _ in range(100):
-        try:
-            with open("/proc/self/autogroup", "wb", buffering=0) as control:
-                control.write(b"%d" % nice)
-            return
-        except BlockingIOError:  # The kernel takes ten such writes a second from ordinary users.
-            time.sleep(0.1)
-        except OSError:
-            return
-
-
-def take_limits(limits: "dict[int, tuple[int, int]]") -> None:
-    """The submitter's `ulimit`s, as far as the server's own reach."""
-
-    def size(limit: int) -> float:
-        return float("inf") if limit < 0 else limit
-
-    for kind, (soft, hard) in limits.items():
-        with suppress(ValueError, OverflowError, OSError):
-            hard = min(hard, resource.getrlimit(kind)[1], key=size)
-            resource.setrlimit(kind, (min(soft, hard, key=size), hard))
-
-
-if __name__ == "__main__":
-    Supervisor(marshal.loads(sys.stdin.buffer.read())).run()
-    os._exit(0)
