@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.kube_objects import eventually, member, node, pod
+from tests.support.kube_objects import eventually, member, node, owner, pod
 from tests.support.kube_server import KubeServer, Workloads
 from tests.support.queue_files import queue_file
 
@@ -39,7 +39,7 @@ def test_pods_that_name_no_application_keep_their_own_user_and_queue_across_a_re
             unnamed("bob-waits", "bob", nodeSelector={"disk": "ssd"}),
             unnamed("ann-elsewhere", "ann", "root.b"),
             unnamed("labelled-by-yunikorn", "cy", labels={"applicationId": GENERATED}),
-            member("spark", "driver", "root.b", user="ann"),
+            member("spark", "driver", "root.b", user="ann", serviceAccountName="spark"),
             member("spark", "executor", user="system:serviceaccount:default:spark"),
         )
         work.until_bound("ann-1", "bob-1", "ann-elsewhere", "labelled-by-yunikorn", "driver", "executor")
@@ -62,6 +62,35 @@ def test_pods_that_name_no_application_keep_their_own_user_and_queue_across_a_re
         ("bob", "root.a", {"bob-1", "bob-2", "bob-waits"}),
         ("cy", "root.a", {"labelled-by-yunikorn"}),
     ]
+
+
+def test_naming_another_users_application_gains_neither_its_queue_nor_its_bill(scheduler, work):
+    work.add_nodes(node("n", cpu=16))
+    spark, stranger = (f"system:serviceaccount:default:{name}" for name in ("spark", "stranger"))
+    anns = work.create(member("etl", "anns-driver", "root.owner", "ann", serviceAccountName="spark"))
+    bobs = work.create(member("etl", "bobs-driver", "root.borrower", "bob", serviceAccountName="spark"))
+    work.create(
+        member("etl", "anns-executor", user=spark, owners=[owner(anns)]),
+        member("etl", "anns-unowned", user=spark),
+        member("etl", "anns-unstamped"),
+        member("etl", "bobs-executor", user=spark, owners=[owner(bobs)]),
+        member("etl", "bobs-forgery", user="bob", owners=[owner(anns)]),
+        member("etl", "robot", "root.borrower", stranger),
+        member("etl", "cunning", "root.borrower", "spark"),
+    )
+
+    def pods_by_user():
+        apps = [app for app_id, app in started(scheduler).items() if app_id.startswith("etl")]
+        return {(user, queue): pods for user, queue, pods in apps}
+
+    eventually(lambda: sum(map(len, pods_by_user().values())) == 9)
+    assert pods_by_user() == {
+        ("ann", "root.owner"): {"anns-driver", "anns-executor", "anns-unowned", "anns-unstamped"},
+        ("bob", "root.borrower"): {"bobs-driver", "bobs-executor", "bobs-forgery"},
+        (stranger, "root.borrower"): {"robot"},
+        ("spark", "root.borrower"): {"cunning"},
+    }
+    assert "so it is in etl-" in eventually(lambda: work.events("bobs-driver").get("ApplicationIdInUse"))
 
 
 def test_a_corrected_pod_runs_after_several_were_rejected(scheduler, work):

@@ -3,6 +3,7 @@
 from tests.support.kube_objects import eventually, member, node, owner
 
 COMPLETED, FAILED = "Completed", "Failed"
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 
 def template(app_id, **spec):
@@ -20,14 +21,29 @@ def test_jobs_and_deployments_run_and_applications_end_as_their_pods_say(schedul
     for name, exit_code in {"helper": 0, "driver": 1, "doomed": 1, "good": 0, "bad": 1}.items():
         work.finish(name, exit_code)
 
+    # No controller minds these Jobs, so they seem to be pausing before a retry.
+    for name in ("pausing", "retried"):
+        spec = {"managedBy": "example.com/none", "template": template(name, restartPolicy="Never")}
+        job = work.cluster.create(JOBS, {"metadata": {"name": name}, "spec": spec})
+        work.create(member(name, name, owners=[owner(job)]))
+        work.until_bound(name)
+        work.finish(name, exit_code=1)
+    work.create(member("retried", "second-try", owners=[owner(job)]))
+    work.until_bound("second-try")
+    work.finish("second-try")
+
     def bound_pods_of(app_id):
         pods = work.all(labelSelector=f"applicationId={app_id}", fieldSelector="status.phase=Pending")
         return [name for name, each in pods.items() if "nodeName" in each["spec"]]
 
     with work.cluster.controller_manager("job,deployment,replicaset"):
         job = {"metadata": {"name": "flaky"}, "spec": {"template": template("flaky", restartPolicy="Never")}}
-        work.cluster.create("/apis/batch/v1/namespaces/default/jobs", job)
+        work.cluster.create(JOBS, job)
         work.finish(*eventually(lambda: bound_pods_of("flaky")), exit_code=1)
+
+        hopeless = {"backoffLimit": 0, "template": template("hopeless", restartPolicy="Never")}
+        work.cluster.create(JOBS, {"metadata": {"name": "hopeless"}, "spec": hopeless})
+        work.finish(*eventually(lambda: bound_pods_of("hopeless")), exit_code=1)
 
         deployments = "/apis/apps/v1/namespaces/default/deployments"
         web = {
@@ -45,6 +61,9 @@ def test_jobs_and_deployments_run_and_applications_end_as_their_pods_say(schedul
     def states():
         return {app["applicationID"]: app["applicationState"] for app in scheduler.get("/ws/v1/apps")}
 
-    expected = {"owned": FAILED, "doomed": FAILED, "mostly": COMPLETED, "flaky": COMPLETED, "web": "Running"}
-    eventually(lambda: states() == expected, 90)
+    expected = {"owned": FAILED, "doomed": FAILED, "mostly": COMPLETED, "web": "Running"}
+    expected |= {"hopeless": FAILED, "pausing": "Completing", "retried": COMPLETED}
+    eventually(lambda: states().items() >= expected.items(), 90)
+    work.cluster.delete(f"{JOBS}/pausing", propagationPolicy="Background")
+    eventually(lambda: states()["pausing"] == FAILED)
     assert [task["outcome"] for task in scheduler.app("flaky")["tasks"]] == ["failed", "succeeded"]

@@ -134,14 +134,12 @@ def test_a_victim_is_evicted_with_its_grace_period_and_billed_once_as_preempted(
     work.create(member("training", "asker", "root.owner"))
 
     work.until_told("asker", "Preempting")
-    (target,) = eventually(
-        lambda: [
-            each
-            for each in work.get("victim")["status"]["conditions"]
-            if each.get("reason") == "PreemptionByScheduler"
-        ]
-    )
-    assert (target["type"], target["status"]) == ("DisruptionTarget", "True")
+
+    def conditions():
+        found = work.get("victim")["status"]["conditions"]
+        return {(each["type"], each["status"], each.get("reason")) for each in found}
+
+    eventually(lambda: ("DisruptionTarget", "True", "PreemptionByScheduler") in conditions())
     assert "training" in eventually(lambda: work.events("victim").get("Preempted"))
     assert "asker" not in work.bound()
 

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from fairfill.kube import timing
+from fairfill.kube.asking import read_user
 from fairfill.kube.namespaces import read_terms
-from fairfill.kube.pods import read_user
 from fairfill.kube.task_groups import read_parameters, written_groups
 from fairfill.kubeclient.objects import Meta, Pod
 from fairfill.model.durations import HOUR, MILLISECOND, MINUTE, SECOND

@@ -11,6 +11,7 @@ from tests.support.kube_server import KubeServer
 from tests.support.queue_files import queue_file
 
 Y = "yunikorn.apache.org/"
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/fairfill"
 
 
 def spans(server, app_id):
@@ -37,7 +38,9 @@ def test_after_kill_9_every_pod_is_billed_once_from_its_binding_to_its_end(work,
         eventually(lambda: time.time() > end)
         work.finish("ends-unseen", exit_code=3, at=end)
         work.finish("ran-unseen", at=end)
+        work.delete("ran-unseen")
         work.delete("deleted-unseen")
+        deleted_by = time.time_ns()
         eventually(lambda: time.time() > end + 1)
         server.queue_file.write_text(queue_file("- {name: a, resources: {max: {vcore: 1}}}"))
         server.start()
@@ -49,11 +52,32 @@ def test_after_kill_9_every_pod_is_billed_once_from_its_binding_to_its_end(work,
         assert after["ended-before"] == before["ended-before"]
         assert after["ends-unseen"]["end"] == after["ran-unseen"]["end"] == end * SECOND
         assert (after["ends-unseen"]["outcome"], after["ends-unseen"]["exitCode"]) == ("failed", 3)
-        assert after["deleted-unseen"]["estimated"]
+        assert end * SECOND <= after["deleted-unseen"]["end"] <= deleted_by
+        assert (after["ran-unseen"]["outcome"], after["deleted-unseen"]["outcome"]) == (
+            "succeeded",
+            "deleted",
+        )
+        assert not any(task.get("estimated") for task in after.values())
         # The lower maximum and the missing queue stop new work, and drop nothing that runs.
         assert scheduler_holds(server, "n") == {"default/goes-on", "default/old"}
         work.until_told("waits", "QueueMaximum")
         assert "Standing by" not in server.log
+
+
+def test_when_the_history_is_gone_too_a_deleted_pod_is_billed_to_the_last_record(work, tmp_path):
+    work.add_nodes(node("n"))
+    with KubeServer(tmp_path, work.cluster.kubeconfig) as server:
+        work.create(member("app", "p"))
+        work.until_bound("p")
+        eventually(lambda: spans(server, "app"))
+        server.stop()
+        stopped = time.time_ns()
+        work.delete("p")
+        work.cluster.patch(LEASE, {"metadata": {"annotations": {"fairfill.io/recorded-version": "1"}}})
+
+        (task,) = spans(server.start(), "app").values()
+        assert task["estimated"] and task["start"] < task["end"] < stopped
+        assert "get estimated ends" in server.log
 
 
 def scheduler_holds(server, node_name):

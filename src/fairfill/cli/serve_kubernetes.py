@@ -84,10 +84,10 @@ async def _serve(options: ServerOptions, settings: _Settings) -> None:
                     )
                 if lease is None:
                     group.create_task(view.run())
+                    await all_synced(view.watches)
+                    await _take_over(server)
                 else:
-                    await _win(lease, view, group)
-                await all_synced(view.watches)
-                await _take_over(server)
+                    await _lead(server, lease, view, group)
                 group.create_task(_exit_when_fenced(server))
                 await server.engine.run(_driver(api, server, view, lease, settings, comparison))
         finally:
@@ -122,15 +122,18 @@ async def _follow_config_maps(maps: QueueMaps, server: Server, group: asyncio.Ta
     group.create_task(maps.reload_into(server.queue_file))
 
 
-async def _win(lease: Lease, view: ClusterView, group: asyncio.TaskGroup) -> None:
+async def _lead(server: Server, lease: Lease, view: ClusterView, group: asyncio.TaskGroup) -> None:
     won_at_once = await lease.try_to_acquire()
     group.create_task(view.run())
     if not won_at_once:
         await lease.acquire()
     log.info("Leading, with the lease %s", lease.name)
     group.create_task(lease.keep())
+    await all_synced(view.watches)
+    chores = [view.recall(lease.recorded)] if lease.recorded else []
     if not won_at_once:  # The watches are older than the last leader's last bindings.
-        await asyncio.gather(view.pod_watch.catch_up(), view.node_watch.catch_up())
+        chores += (view.pod_watch.catch_up(), view.node_watch.catch_up())
+    await asyncio.gather(*chores, _take_over(server))
 
 
 async def _take_over(server: Server) -> None:

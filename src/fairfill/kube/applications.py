@@ -1,31 +1,35 @@
 """Which application a pod belongs to. The first pod of one decides its user, queue and gang."""
 
-import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fairfill.kube import names
+from fairfill.kube.asking import NOBODY, Request, digest
 from fairfill.kube.namespaces import NamespaceTerms
-from fairfill.kube.pods import PodFacts, Request, read_user
+from fairfill.kube.pods import PodFacts
 from fairfill.kube.task_groups import pod_group_gang, read_gang, read_parameters
 from fairfill.kube.view import ClusterView
 from fairfill.model.specs import AppSpec, GangSpec
+
+_SERVICE_ACCOUNT = "system:serviceaccount:"
 
 
 class Application(Struct, gc=False):
     spec: AppSpec
     declarer: PodFacts | None = None  # A pod with the task groups, after which stand-ins are modelled.
-    failures: int = 0
     declared: bool = True  # False when we saw its first pod, and that had no task groups.
+    service_accounts: set[str] = set()  # That its pods run as.
+    retries: dict[str, int] = {}  # By the uid of a Job: until when it may replace a pod that failed.
 
 
 class NotYet(Exception):
     """The pod's application cannot be described until another object exists."""
 
-    def __init__(self, reason: str, message: str) -> None:
-        self.reason, self.message = reason, message
+    def __init__(self, key: str, reason: str, message: str) -> None:
+        self.key, self.reason, self.message = key, reason, message
 
 
 class Applications:
@@ -36,29 +40,52 @@ class Applications:
         self._view = view
         self._unique_ids = unique_ids
         self._warn = warn
-        self._restored: dict[str, AppSpec] = {}  # Those whose pods we have not met yet.
+        self._restored: set[str] = set()  # Those whose pods we have not met yet.
 
-    def restore(self, spec: AppSpec, failures: int) -> None:
-        self.live[spec.id] = Application(spec, failures=failures)
-        self._restored[spec.id] = spec
+    def restore(self, spec: AppSpec) -> None:
+        self.live[spec.id] = Application(spec)
+        self._restored.add(spec.id)
 
     def forget(self, app_id: str) -> None:
         self.live.pop(app_id, None)
-        self._restored.pop(app_id, None)
+        self._restored.discard(app_id)
 
-    def join(self, pod: PodFacts, request: Request, known_id: str | None) -> Application:
+    def id_for(self, pod: PodFacts, request: Request, owners_app: Application | None = None) -> str:
+        """The id that it asks for, with a suffix for each reason why it cannot join whoever has that id."""
+        wanted = self._wanted_id(pod, request)
+        if owners_app and self._follows_owner(pod, request, owners_app):
+            wanted = owners_app.spec.id
+        else:
+            owners_app = None
+        while True:
+            app = self.live.get(wanted)
+            for suffix, suits in self._divisions(pod, request, owners_app):
+                # Once apart it stays with its own, even when the other application has finished.
+                if (app and not suits(app)) or ((own := self.live.get(wanted + suffix)) and suits(own)):
+                    wanted += suffix
+                    break
+            else:
+                return wanted
+
+    def join(self, pod: PodFacts, request: Request, app_id: str) -> Application:
         """Raises NotYet, but never for a pod that already has a node."""
-        app_id = known_id or self._free_id(self._wanted_id(pod, request), pod, request)
         app = self.live.get(app_id)
         if app is None:
             spec = self._describe(app_id, pod, request)
             app = self.live[app_id] = Application(spec, declared=bool(request.task_groups))
+            if (
+                pod.waits
+                and app_id.startswith((f"{request.app_id}@", f"{request.app_id}-"))
+                and not self._names_none(pod, request)
+            ):
+                self._warn(pod, "ApplicationIdInUse", f"Somebody else has its id, so it is in {app_id}")
         elif app_id in self._restored and app.spec.gang and request.task_groups:
             # The ledger keeps a gang's sizes, but not its placement rules.
-            del self._restored[app_id]
+            self._restored.remove(app_id)
             app.spec = replace(app.spec, gang=self._gang(pod, request) or app.spec.gang)
         elif pod.waits and request.queue and request.queue.lower() != app.spec.queue.lower():
             self._warn(pod, "QueueIgnored", f"The first pod of application {app_id} has chosen its queue")
+        app.service_accounts.add(request.service_account)
         if request.task_groups and not pod.ended and not self._exists(app.declarer):
             app.declarer = pod
         if pod.waits and (request.task_groups or pod.task.group):
@@ -67,7 +94,7 @@ class Applications:
 
     def _check_membership(self, pod: PodFacts, request: Request, app: Application) -> None:
         gang, group = app.spec.gang, pod.task.group
-        if gang and group and all(group != each.name for each in gang.groups):
+        if gang and group and not _has_group(app, group):
             self._warn(pod, "TaskGroupsError", f"The gang of {app.spec.id} has no members in group {group!r}")
         elif not gang and request.task_groups and not app.declared:
             message = f"Scheduling without a gang. The first pod of {app.spec.id} had no {names.TASK_GROUPS}"
@@ -85,25 +112,31 @@ class Applications:
             return f"{given.removesuffix(names.UNIQUE_SUFFIX)}-{pod.task.id}"
         return given or (f"{pod.namespace[:26]}-{pod.task.id}" if self._unique_ids else shared)
 
-    def _free_id(self, app_id: str, pod: PodFacts, request: Request) -> str:
-        """Joining another namespace's application would use its queue and its bill, so that is a new one."""
-        apart = f"{app_id}@{pod.namespace}"
-        app = self.live.get(app_id)
-        if apart in self.live or (app and app.spec.namespace != pod.namespace):
-            return self._free_id(apart, pod, request)
-        # An application has one gang, so a second PodGroup under the same id needs one of its own.
-        if request.pod_group and pod.waits:
-            apart = f"{app_id}.{request.pod_group}"
-            groups = app.spec.gang.groups if app and app.spec.gang else ()
-            if apart in self.live or (app and all(group.name != request.pod_group for group in groups)):
-                return self._free_id(apart, pod, request)
-        # Pods that name no application did not ask to share a stranger's queue, limits or bill.
+    def _follows_owner(self, pod: PodFacts, request: Request, app: Application) -> bool:
+        """Anybody can write an owner reference, so it counts only on a pod that a program has made."""
+        is_named_alike = bool(request.app_id) and app.spec.id.startswith(request.app_id)
+        by_program = request.user is None or request.user.name.startswith(
+            f"{_SERVICE_ACCOUNT}{pod.namespace}:"
+        )
+        return is_named_alike and by_program and app.spec.namespace == pod.namespace
+
+    def _divisions(
+        self, pod: PodFacts, request: Request, owners_app: Application | None
+    ) -> Iterator[tuple[str, Callable[[Application], bool]]]:
+        """Joining an application means using its queue, its limits and its bill."""
+        yield f"@{pod.namespace}", lambda app: app.spec.namespace == pod.namespace
+        user, queue = (request.user or NOBODY).name, request.queue.lower()
         if self._names_none(pod, request):
-            owner = (read_user(request.user_info)[0], request.queue.lower())
-            apart = f"{app_id}-{hashlib.sha256(repr(owner).encode()).hexdigest()[:8]}"
-            if apart in self.live or (app and (app.spec.user, app.spec.queue.lower()) != owner):
-                return self._free_id(apart, pod, request)
-        return app_id
+            yield _suffix(user, queue), lambda app: (app.spec.user, app.spec.queue.lower()) == (user, queue)
+        elif request.user and not owners_app:
+            # Spark's driver and Flink's manager make the other pods, as their own service account.
+            account = user.removeprefix(f"{_SERVICE_ACCOUNT}{pod.namespace}:")
+            yield (
+                _suffix(user),
+                lambda app: app.spec.user == user or (account != user and account in app.service_accounts),
+            )
+        if request.pod_group and pod.waits:  # An application has one gang.
+            yield f".{request.pod_group}", lambda app: _has_group(app, request.pod_group)
 
     def _names_none(self, pod: PodFacts, request: Request) -> bool:
         """YuniKorn's admission controller wrote the generated id on such pods."""
@@ -113,9 +146,11 @@ class Applications:
         terms = self._view.namespaces.get(pod.namespace)
         if terms is None:
             if pod.waits:  # Watches are not in step with each other, and the namespace may carry a quota.
-                raise NotYet("NamespaceUnknown", f"Its namespace {pod.namespace} has not been seen yet")
+                raise NotYet(
+                    pod.namespace, "NamespaceUnknown", f"Its namespace {pod.namespace} has not been seen yet"
+                )
             terms = NamespaceTerms({"namespace": pod.namespace})
-        user, groups = read_user(request.user_info)
+        user, groups = request.user or NOBODY
         return AppSpec(
             app_id,
             user,
@@ -133,9 +168,10 @@ class Applications:
 
     def _gang(self, pod: PodFacts, request: Request) -> GangSpec | None:
         if request.pod_group:
-            group = self._view.pod_groups.objects.get(f"{pod.namespace}/{request.pod_group}")
+            key = f"{pod.namespace}/{request.pod_group}"
+            group = self._view.pod_groups.objects.get(key)
             if group is None and pod.waits:
-                raise NotYet("PodGroupMissing", f"Its PodGroup {request.pod_group} does not exist")
+                raise NotYet(key, "PodGroupMissing", f"Its PodGroup {request.pod_group} does not exist")
             return pod_group_gang(group) if group else None
         if not request.task_groups:
             return None
@@ -148,3 +184,12 @@ class Applications:
         except ValueError as error:
             self._warn(pod, "TaskGroupsError", f"Scheduling without a gang. {names.TASK_GROUPS}: {error}")
             return None
+
+
+def _has_group(app: Application, name: str) -> bool:
+    return app.spec.gang is not None and any(group.name == name for group in app.spec.gang.groups)
+
+
+@lru_cache(maxsize=1024)
+def _suffix(*owner: str) -> str:
+    return f"-{digest(owner, 8)}"

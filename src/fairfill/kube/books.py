@@ -5,21 +5,26 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fairfill.kube import names
 from fairfill.kube.applications import Application, Applications, NotYet
-from fairfill.kube.pods import PodFacts, Request, Role
+from fairfill.kube.asking import Request
+from fairfill.kube.jobs import LONGEST_RETRY
+from fairfill.kube.pods import PodFacts, Role
 from fairfill.kube.view import ClusterView
 from fairfill.model.decisions import Decision
-from fairfill.model.durations import MINUTE, SECOND
-from fairfill.model.events import Ended, Event, ForeignChanged, ForeignEnded, Started, StartFailed, Submitted
+from fairfill.model.durations import SECOND
+from fairfill.model.events import (
+    Ended,
+    Event,
+    ForeignChanged,
+    ForeignEnded,
+    KeptOpen,
+    Started,
+    StartFailed,
+    Submitted,
+)
 from fairfill.model.records import FINAL_STATES, Journal, Outcome
 from fairfill.model.specs import TaskSpec
 from fairfill.runtime.engine import Engine
-
-# A Job waits this long before its first retry, and twice as long before each later one.
-JOB_FIRST_RETRY = 10 * SECOND
-JOB_LONGEST_RETRY = 10 * MINUTE
-JOB_RETRY_SLACK = 20 * SECOND
 
 
 class Entry(Struct, gc=False):
@@ -39,7 +44,9 @@ class Books:
         self.withheld: dict[str, str] = {}  # Scheduler names whose pods we leave alone, and why.
         self.refused: set[str] = set()
         self.counts_placeholders = True
-        self._engine, self._view, self._applications = engine, view, applications
+        self.applications = applications
+        self._engine, self._view = engine, view
+        self._retried_by: dict[str, set[str]] = {}  # The applications that wait for each Job.
         self._foreign: dict[str, TaskSpec] = {}
         engine.observers.append(self._forget_finished)
 
@@ -52,7 +59,7 @@ class Books:
                 self._update_foreign(pod)
         elif pod.ended and not pod.node:
             self.refused.discard(uid)
-            self._end(uid, pod.ended, pod.request)
+            self._end(pod, pod.ended)
         elif pod.node or not (pod.gated or uid in self.refused):
             self.refused.discard(uid)
             self._update_ours(pod, pod.request)
@@ -61,6 +68,9 @@ class Books:
         for uid in list(uids):
             if (pod := self._view.pods.get(uid)) and not pod.ended:
                 self.update(pod)
+
+    def unpark(self) -> None:
+        self.update_all(uid for uid, missing in self.parked.items() if self._view.defines(missing.key))
 
     def started(self, uid: str, node: str, at: int) -> None:
         if (entry := self.entries.get(uid)) and entry.start is None:
@@ -84,7 +94,30 @@ class Books:
             self.refused.add(uid)
             # A repeated rejection makes no record, and the next pod may ask for a better queue.
             if self._engine.scheduler.views.app(entry.app.spec.id) is None:
-                self._applications.forget(entry.app.spec.id)
+                self.applications.forget(entry.app.spec.id)
+
+    def expect_retry(self, pod: PodFacts, app: Application | None = None) -> None:
+        """Keep the application of a pod that has ended open, if its Job may make another in its place."""
+        request, ended = pod.request, pod.ended
+        if (
+            request
+            and ended
+            and ended.outcome is not Outcome.SUCCEEDED
+            and request.owner_job in self._view.jobs.active
+        ):
+            app = app or self.applications.live.get(self.applications.id_for(pod, request))
+            if app and not app.spec.id.endswith(pod.task.id):  # Otherwise the next pod has an id of its own.
+                app.retries[request.owner_job] = ended.at + LONGEST_RETRY
+                self._retried_by.setdefault(request.owner_job, set()).add(app.spec.id)
+                self._keep_open(app)
+
+    def job_stopped(self, uid: str) -> None:
+        for app_id in self._retried_by.pop(uid, ()):
+            if (app := self.applications.live.get(app_id)) and app.retries.pop(uid, None):
+                self._keep_open(app)
+
+    def _keep_open(self, app: Application) -> None:
+        self._engine.send(KeptOpen(app.spec.id, max(app.retries.values(), default=0)))
 
     def _update_foreign(self, pod: PodFacts) -> None:
         uid = pod.task.id
@@ -99,13 +132,21 @@ class Books:
         uid = pod.task.id
         entry = self.entries.get(uid)
         if entry is None:
+            owner, applications = self.entries.get(request.owner_pod), self.applications
+            app_id = self._engine.scheduler.views.app_of(uid)
             try:
-                app = self._applications.join(pod, request, self._engine.scheduler.views.app_of(uid))
+                app = applications.join(
+                    pod, request, app_id or applications.id_for(pod, request, owner.app if owner else None)
+                )
             except NotYet as missing:
-                self.parked[uid] = missing
+                self.parked[uid] = missing.with_traceback(None)
                 return
             entry = self.entries[uid] = Entry(app)
-            self._note_leader(request.owner_pod, app)
+            if app.retries.pop(request.owner_job, None):
+                self._keep_open(app)
+            if owner and owner.app is app and not owner.leads:
+                owner.leads = True
+                self.update_all([request.owner_pod])
         task = self._task(pod, request, entry)
         # A finished pod's statuses no longer show its size, so what we knew of it stands.
         if entry.task is None or (task != entry.task and not pod.ended):
@@ -120,13 +161,14 @@ class Books:
                 uid, pod.node, submitted if pod.start == submitted - submitted % SECOND else pod.start
             )
         if pod.ended:
-            self._end(uid, pod.ended, request)
+            self._end(pod, pod.ended)
 
     def _task(self, pod: PodFacts, request: Request, entry: Entry) -> TaskSpec:
         task = pod.task
         if entry.leads and not task.leads:
             task = replace(task, leads=True)
-        if not self._allows_preemption(request):
+        by_class = request.preemptible is None and request.priority_class in self._view.protected_classes
+        if by_class or request.preemptible is False:
             task = replace(task, preemptible=False)
         if (
             entry.start is None
@@ -136,37 +178,13 @@ class Books:
             task = replace(task, held_back=why)
         return task
 
-    def _allows_preemption(self, request: Request) -> bool:
-        answer = request.allow_preemption
-        if answer not in ("true", "false") and request.priority_class:
-            priority_class = self._view.priority_classes.objects.get(request.priority_class)
-            answer = (
-                priority_class.metadata.annotations.get(names.ALLOW_PREEMPTION, "") if priority_class else ""
-            )
-        return answer != "false"
-
-    def _note_leader(self, owner_uid: str, app: Application) -> None:
-        if (owner := self.entries.get(owner_uid)) and owner.app is app and not owner.leads:
-            owner.leads = True
-            self.update_all([owner_uid])
-
-    def _end(self, uid: str, ended: Ended, request: Request) -> None:
-        entry = self.entries.pop(uid, None)
-        if entry is None:
-            return
-        app, successor_within = entry.app, 0
-        if request.owned_by_job and ended.outcome is Outcome.SUCCEEDED:
-            app.failures = 0
-        elif request.owned_by_job:
-            successor_within = (
-                min(JOB_FIRST_RETRY << min(app.failures, 10), JOB_LONGEST_RETRY) + JOB_RETRY_SLACK
-            )
-            app.failures += ended.outcome is not Outcome.DELETED  # Most deletions are of the whole Job.
-        at = max(ended.at, entry.start or app.spec.submitted)
-        self._engine.send(replace(ended, at=at, successor_within=successor_within))
+    def _end(self, pod: PodFacts, ended: Ended) -> None:
+        if entry := self.entries.pop(pod.task.id, None):
+            self.expect_retry(pod, entry.app)
+            self._engine.send(replace(ended, at=max(ended.at, entry.start or entry.app.spec.submitted)))
 
     def _forget_finished(self, _: Sequence[Event], __: Sequence[Decision], journal: Journal) -> None:
         for record in journal.apps:
             # The same step may have begun a new run under the id.
             if record.state in FINAL_STATES and self._engine.scheduler.views.app(record.spec.id) is None:
-                self._applications.forget(record.spec.id)
+                self.applications.forget(record.spec.id)

@@ -37,6 +37,7 @@ SHORTEST_PAUSE_SECONDS = 0.5
 LONGEST_YIELD_SECONDS = 10
 IDLE_REVIEW_SECONDS = 15  # Some causes change with time alone.
 CPU_SHARE = 0.05
+PODS_PER_STEP = 1000
 WRITERS = 4
 WRITES_PER_SECOND = 400
 # A message holds numbers that change all the time, so a new one with the same reason is not urgent.
@@ -75,42 +76,51 @@ class Conditions:
             await asyncio.sleep(pause)
             await _wait(self._events.binder_idle, LONGEST_YIELD_SECONDS)
             self.stale.clear()
-            began = time.thread_time()
-            self._review(int(pause * REWORDINGS_PER_SECOND))
-            pause = max(SHORTEST_PAUSE_SECONDS, (time.thread_time() - began) / CPU_SHARE)
+            spent, began = 0.0, time.thread_time()
+            for _ in self._review(int(pause * REWORDINGS_PER_SECOND)):
+                spent += time.thread_time() - began
+                await asyncio.sleep(0)
+                began = time.thread_time()
+            pause = max(SHORTEST_PAUSE_SECONDS, spent / CPU_SHARE)
             await _wait(self.stale, max(IDLE_REVIEW_SECONDS, 5 * pause))
 
-    def _review(self, rewordings: int) -> None:
+    def _review(self, rewordings: int) -> Iterator[None]:
+        """Work out what is due. It yields after each step, so that scheduling goes on meanwhile."""
         for_autoscalers: list[tuple[PodFacts, Shown]] = []
         others: list[tuple[PodFacts, Shown]] = []
         reworded: list[tuple[float, PodFacts, Shown]] = []
-        written, self._written, now = self._written, {}, time.monotonic()
-        for uid, wanted in self._wanted():
+        gone, now = set(self._written), time.monotonic()
+        for number, (uid, wanted) in enumerate(self._wanted(), 1):
+            if not number % PODS_PER_STEP:
+                yield
             pod = self._view.pods.get(uid)
             if pod is None or not pod.waits or pod.scheduler in self._books.withheld:
                 continue
-            version, at = self._written[uid] = written.get(uid, ("", -REWORDING_SECONDS))
+            gone.discard(uid)
+            version, at = self._written.get(uid, ("", -REWORDING_SECONDS))
             if pod.shown == wanted or (version == pod.version and now - at < REWORDING_SECONDS):
                 continue
             if pod.shown[0] != wanted[0]:
-                (for_autoscalers if UNSCHEDULABLE in (pod.shown[0], wanted[0]) else others).append(
-                    (pod, wanted)
-                )
+                is_urgent = UNSCHEDULABLE in (pod.shown[0], wanted[0])
+                (for_autoscalers if is_urgent else others).append((pod, wanted))
             elif now - at >= REWORDING_SECONDS:
                 reworded.append((at, pod, wanted))
+        for uid in gone:
+            self._written.pop(uid, None)
         oldest = heapq.nsmallest(rewordings, reworded, key=lambda each: each[0])
         self._due = deque([*for_autoscalers, *others, *(each[1:] for each in oldest)])
         self._has_due.set()
+        yield
 
     def _wanted(self) -> Iterator[tuple[str, Shown]]:
         short_of_nodes: list[Wait] = []
         for wait in self._engine.scheduler.waits(self._engine.now()):
-            if wait.cause is Cause.NO_NODE:
+            if wait.cause is Cause.NO_NODE and any(task.placeholder for task in wait.tasks):
                 short_of_nodes.append(wait)
             if reason := REASONS.get(wait.cause):
                 shown = (reason, wait.message)
                 yield from ((task.id, shown) for task in wait.tasks if not task.placeholder)
-        for uid, missing in self._books.parked.items():
+        for uid, missing in list(self._books.parked.items()):
             yield uid, (missing.reason, missing.message)
         for uid, message in self._stand_ins.plan(short_of_nodes):
             yield uid, (UNSCHEDULABLE, message)
@@ -130,9 +140,8 @@ class Conditions:
 
     async def _write(self, pod: PodFacts, reason: str, message: str) -> None:
         patch = condition_patch(pod, "PodScheduled", "False", reason, message)
-        patch["metadata"]["resourceVersion"] = (
-            pod.version
-        )  # It must not land on a pod that has just been bound.
+        # It must not land on a pod that has just been bound.
+        patch["metadata"]["resourceVersion"] = pod.version
         self._written[pod.task.id] = (pod.version, time.monotonic())
         try:
             await self._api.patch(f"{pod.path}/status", patch, "strategic", tries=1)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import assert_never
 
 from fairfill.kube.applications import Applications
@@ -10,14 +11,15 @@ from fairfill.kube.binding import Binder
 from fairfill.kube.books import Books
 from fairfill.kube.conditions import Conditions
 from fairfill.kube.events import EventWriter
-from fairfill.kube.lease import Lease
+from fairfill.kube.lease import RENEW_SECONDS, Lease
 from fairfill.kube.pods import PodFacts, Role
 from fairfill.kube.recovery import Billed, recover
 from fairfill.kube.removing import Remover
 from fairfill.kube.rivals import Rivals
 from fairfill.kube.stand_ins import StandIns
 from fairfill.kube.view import ClusterView
-from fairfill.kubeclient.api import Api
+from fairfill.kubeclient.api import Api, ApiError
+from fairfill.ledger.database import LedgerError
 from fairfill.model.decisions import Decision, Evict, Place, Refuse
 from fairfill.model.events import Event, NodeChanged, NodeRemoved, SurroundingsChanged
 from fairfill.model.records import Journal
@@ -34,24 +36,15 @@ class Follower:
 
     def __init__(self, api: Api, engine: Engine, view: ClusterView, billed: Billed, unique_ids: bool) -> None:
         self.events = EventWriter(api)
-        self.applications = Applications(view, unique_ids, self.events.warn)
-        self.books = Books(engine, view, self.applications)
+        self.books = Books(engine, view, Applications(view, unique_ids, self.events.warn))
         self._engine, self._view, self._billed = engine, view, billed
-        self._held: dict[str, PodFacts] | None = {}  # Changes that come while the books are being rebuilt.
 
     async def rebuild(self) -> None:
-        self._view.listener = self
-        await recover(self._engine, self._view, self.applications, self.books, self._billed)
-        held, self._held = self._held or {}, None
-        for pod in held.values():
-            self.books.update(pod)
-        self.definitions_changed()
+        with self._view.holding_back(self):
+            await recover(self._engine, self._view, self.books, self._billed)
 
     def pod_changed(self, pod: PodFacts, before: PodFacts | None) -> None:
-        if self._held is None:
-            self.books.update(pod)
-        else:
-            self._held[pod.task.id] = pod
+        self.books.update(pod)
 
     def node_changed(self, name: str, spec: NodeSpec | None) -> None:
         self._engine.send(NodeChanged(spec) if spec else NodeRemoved(name))
@@ -60,12 +53,13 @@ class Follower:
         self._engine.send(SurroundingsChanged())
 
     def definitions_changed(self) -> None:
-        if self._held is None:
-            self.books.update_all(self.books.parked)
+        self.books.unpark()
 
     def priority_classes_changed(self) -> None:
-        if self._held is None:
-            self.books.update_all(self.books.entries)
+        self.books.update_all(self.books.entries)
+
+    def job_stopped(self, uid: str) -> None:
+        self.books.job_stopped(uid)
 
 
 class KubernetesDriver(Follower):
@@ -78,7 +72,7 @@ class KubernetesDriver(Follower):
         self._lease = lease
         self._remover = Remover(api, engine, view, lease, events)
         self._rivals = Rivals(books)
-        self._stand_ins = StandIns(api, view, self.applications, lease, events, self._remover)
+        self._stand_ins = StandIns(api, view, books.applications, lease, events, self._remover)
         self._conditions = Conditions(api, engine, view, books, self.binder, lease, events, self._stand_ins)
         engine.observers.append(self._stepped)
 
@@ -87,10 +81,15 @@ class KubernetesDriver(Follower):
             group.create_task(self._remover.run())
             await self.rebuild()
             await self._clear_leftovers()
+            if not self._lease.recorded:  # The very first leader.
+                self._lease.recorded = self._view.told_version
+                with suppress(ApiError):
+                    await self._lease.renew()
             self._engine.resume()
             log.info("Scheduling %d nodes", len(self._view.nodes.specs))
             for part in (self.binder, self.events, self._conditions, self._stand_ins, self._rivals):
                 group.create_task(part.run())
+            await self._mark_progress()
 
     def act(self, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
@@ -117,7 +116,16 @@ class KubernetesDriver(Follower):
                 self.events.scheduled(pod)
             elif pod.node:
                 self._rivals.bound_by_another(pod)
-        super().pod_changed(pod, before)
+        self.books.update(pod)
+
+    async def _mark_progress(self) -> None:
+        """The next leader replays the pods' history from the version in the lease."""
+        while True:
+            await asyncio.sleep(RENEW_SECONDS)
+            if version := self._view.told_version:
+                with suppress(LedgerError):
+                    await self._engine.flush()
+                    self._lease.recorded = version
 
     async def _clear_leftovers(self) -> None:
         """Gangs' room is held in our books, so YuniKorn's placeholders must go before anyone is given it."""

@@ -59,7 +59,7 @@ class EventWriter:
     def _add(self, backlog: deque[_Note], pod: PodFacts, reason: str, message: str) -> None:
         if not self._api.read_only:
             self.dropped += len(backlog) == BACKLOG
-            backlog.append(_Note(pod, reason, message, time.time_ns()))
+            backlog.append(_Note(pod, reason, message[:LONGEST_NOTE], time.time_ns()))
             self._wake.set()
 
     async def _work(self) -> None:

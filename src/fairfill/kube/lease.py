@@ -11,7 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from fairfill.kube.names import RECORDED
 from fairfill.kubeclient.api import Api, ApiError
 from fairfill.kubeclient.objects import Meta, Object, Part
 from fairfill.model.errors import UserError
@@ -45,6 +47,7 @@ class Lease:
     def __init__(self, api: Api, namespace: str, name: str, state: Path) -> None:
         self.name = f"{namespace}/{name}"
         self.holder = ""
+        self.recorded = ""  # Goes with each renewal, and so from one leader to the next.
         self._api = api
         self._folder_id = _folder_id(state)
         self._identity = f"{self._folder_id}_{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -53,6 +56,7 @@ class Lease:
         self._blank = _Record(Meta(name=name))
         self._acts_until = 0.0
         self._renewed = asyncio.Event()
+        self._renewing = asyncio.Lock()
         self._seen: tuple[_Terms | None, float] = (None, 0)
 
     @property
@@ -84,14 +88,18 @@ class Lease:
         while True:
             await asyncio.sleep(pause)
             try:
-                if not await self._write_if_ours(lambda terms: False):
-                    self._acts_until = 0
-                    raise UserError(f"lost the lease {self.name} to {self.holder or 'another server'}")
+                await self.renew()
                 pause = RENEW_SECONDS
             except ApiError as error:
                 if pause == RENEW_SECONDS:
                     log.warning("cannot renew the lease %s: %s", self.name, error)
                 pause = POLL_SECONDS
+
+    async def renew(self) -> None:
+        async with self._renewing:
+            if not await self._write_if_ours(lambda terms: False):
+                self._acts_until = 0
+                raise UserError(f"lost the lease {self.name} to {self.holder or 'another server'}")
 
     async def release(self) -> None:
         """Let a standby take over at once. Call it only when all writing has stopped."""
@@ -117,16 +125,20 @@ class Lease:
         old, now = record.spec, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         self.holder = old.holder_identity
         if self.holder == self._identity:
-            terms = msgspec.structs.replace(old, renew_time=now)
+            terms = replace(old, renew_time=now)
         elif is_free(old) or (record is self._blank and self.is_held):
             terms = _Terms(self._identity, DURATION_SECONDS, old.lease_transitions + 1, now, now)
+            self.recorded = record.metadata.annotations.get(RECORDED, self.recorded)
         else:
             return False
         write, path = (
             (self._api.post, self._collection) if record is self._blank else (self._api.put, self._path)
         )
         # The metadata carries the version that we read, so of two servers only one can succeed.
-        await write(path, _Record(record.metadata, terms), tries=1, timeout=TIMEOUT_SECONDS)
+        metadata = replace(
+            record.metadata, annotations={**record.metadata.annotations, RECORDED: self.recorded}
+        )
+        await write(path, _Record(metadata, terms), tries=1, timeout=TIMEOUT_SECONDS)
         self.holder, self._acts_until = self._identity, asked + ACTING_SECONDS
         self._renewed.set()
         return True

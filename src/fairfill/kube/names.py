@@ -20,6 +20,8 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 STAND_IN = "fairfill.io/stand-in"  # A label.
 BOUND_BY = "fairfill.io/bound-by"
 BOUND_AT = "fairfill.io/bound-at"
+RECORDED = "fairfill.io/recorded-version"  # On the lease: the ledger has every change to pods up to this one.
+PREEMPTING = "FairfillPreempting"  # A pod condition.
 LENDING = "fairfill.io/lending"  # A node label that exists only in our books.
 
 NAMESPACE_QUOTA = YUNIKORN + "namespace.quota"

@@ -7,7 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from fairfill.kube import names
+from fairfill.kube.asking import LONGEST_NAME, LONGEST_TEXT, shortened
 from fairfill.kubeclient.objects import Meta
+from fairfill.kubeclient.sizing import MOST_RESOURCES
 from fairfill.model.resources import VCORE, Resources, parse_amount
 
 log = logging.getLogger(__name__)
@@ -23,8 +25,8 @@ class NamespaceTerms(Struct, frozen=True):
 def read_terms(namespace: Meta) -> NamespaceTerms:
     annotations = namespace.annotations
     tags = {"namespace": namespace.name}
-    if parent := annotations.get(names.PARENT_QUEUE):
-        tags["namespace.parentqueue"] = parent
+    if parent := annotations.get(names.PARENT_QUEUE, "").strip():
+        tags["namespace.parentqueue"] = shortened(parent, LONGEST_TEXT)
     old_keys = {"cpu": names.NAMESPACE_MAX_CPU, "memory": names.NAMESPACE_MAX_MEMORY}
     old_quota = {resource: annotations[key] for resource, key in old_keys.items() if annotations.get(key)}
     quota = annotations.get(names.NAMESPACE_QUOTA) or msgspec.json.encode(old_quota).decode()
@@ -43,6 +45,8 @@ def read_terms(namespace: Meta) -> NamespaceTerms:
 def _amounts(namespace: str, key: str, text: str | None) -> Resources | None:
     try:
         written = msgspec.json.decode(text or "{}", type=dict[str, str | int | float])
+        if len(written) > MOST_RESOURCES or any(len(name) > LONGEST_NAME for name in written):
+            raise ValueError(f"it may name {MOST_RESOURCES} resources, of {LONGEST_NAME} characters each")
         named = {VCORE if name == "cpu" else name: str(amount) for name, amount in written.items()}
         return {name: parse_amount(name, amount) for name, amount in named.items()} or None
     except ValueError as error:

@@ -1,6 +1,7 @@
 """The cluster's nodes as the core sees them, with no lent capacity where no agent stands guard over it."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -14,7 +15,10 @@ from fairfill.kubeclient.sizing import read_resources
 from fairfill.model.resources import LARGEST_AMOUNT, LENT
 from fairfill.model.specs import NodeFilter, NodeSpec, Taint
 
+log = logging.getLogger(__name__)
+
 AGENT_SILENCE_SECONDS = 180
+MOST_NODE_RESOURCES = 128
 
 
 class OfflineFilter(Struct, frozen=True, cache_hash=True):
@@ -38,10 +42,9 @@ class Nodes:
 
     def take(self, node: Node) -> None:
         meta = node.metadata
-        allocatable = read_resources(node.status.allocatable)
         spec = NodeSpec(
             meta.name,
-            {name: min(amount, LARGEST_AMOUNT) for name, amount in allocatable.items()},
+            _capacity(node),
             meta.labels,
             tuple(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints),
             schedulable=not node.spec.unschedulable,
@@ -80,6 +83,17 @@ class Nodes:
         if self.specs.get(spec.name) != spec:
             self.specs[spec.name] = spec
             self._changed(spec.name, spec)
+
+
+def _capacity(node: Node) -> dict[str, int]:
+    allocatable = node.status.allocatable
+    capacity: dict[str, int] = {}
+    for name in sorted(allocatable, key=lambda name: "/" in name)[:MOST_NODE_RESOURCES]:
+        try:
+            capacity.update(read_resources({name: allocatable[name]}))
+        except ValueError as error:
+            log.warning("node %s: ignoring its %s: %s", node.metadata.name, name, error)
+    return {name: min(amount, LARGEST_AMOUNT) for name, amount in capacity.items()}
 
 
 def _without_lending(spec: NodeSpec) -> NodeSpec:

@@ -3,16 +3,18 @@
 from collections.abc import Collection, Hashable, Mapping
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import islice
 from typing import TypeVar, cast
 
 import msgspec
 from msgspec import Struct
 
 from fairfill.kube import names, timing
+from fairfill.kube.asking import LONGEST_NAME, Request, read_request, shortened
 from fairfill.kube.constraints.cluster import Constraints
 from fairfill.kube.nodes import OfflineFilter
 from fairfill.kubeclient.objects import Pod
-from fairfill.kubeclient.sizing import pod_requests
+from fairfill.kubeclient.sizing import MOST_RESOURCES, pod_requests
 from fairfill.model.colocation import OFFLINE, QOS_LEVEL
 from fairfill.model.durations import SECOND
 from fairfill.model.events import Ended
@@ -21,7 +23,8 @@ from fairfill.model.specs import TaskSpec
 
 T = TypeVar("T", bound=Hashable)
 
-NOBODY = "nobody"
+MOST_LABELS = 500
+_MOST_SHARED_LABELS = 32
 
 
 class Role(Enum):
@@ -29,21 +32,6 @@ class Role(Enum):
     FOREIGN = auto()
     PLACEHOLDER = auto()  # Left by YuniKorn.
     STAND_IN = auto()  # Made by us for an autoscaler to see, and never bound.
-
-
-class Request(Struct, frozen=True, gc=False):
-    """What a pod says of its application. The pods of one template share one."""
-
-    app_id: str
-    queue: str
-    user_info: str
-    task_groups: str
-    gang_parameters: str
-    pod_group: str
-    priority_class: str
-    allow_preemption: str
-    owner_pod: str  # The uid of the pod that owns it.
-    owned_by_job: bool
 
 
 class PodFacts(Struct, gc=False):
@@ -80,7 +68,9 @@ class PodReader:
         self._scheduler_names = frozenset(scheduler_names)
         self._constraints = constraints
 
-    def read(self, pod: Pod, before: PodFacts | None, now: int, deleted: bool = False) -> PodFacts:
+    def read(
+        self, pod: Pod, before: PodFacts | None, now: int, deleted: bool = False, live: bool = True
+    ) -> PodFacts:
         meta, node = pod.metadata, pod.spec.node_name
         role = before.role if before else self._role(pod)  # Or relabelling would take a pod off the bill.
         terminating = meta.deletion_timestamp is not None
@@ -95,14 +85,14 @@ class PodReader:
         )
         facts.terminating = terminating
         if role is Role.OURS:
-            facts.request = _request(pod)
+            facts.request = read_request(pod)
             if node:
                 facts.start = before.start if before and before.node else timing.bound_at(pod, now)
-                facts.bound_by = _shared(meta.annotations.get(names.BOUND_BY, ""))
+                facts.bound_by = _shared(meta.annotations.get(names.BOUND_BY, "")[: 2 * LONGEST_NAME])
         # A finalizer can keep a deleted pod, but one that has no node will never get one.
         if deleted or pod.finished or (terminating and not node):
-            was_terminating = before.terminating if before else terminating and pod.status.phase == "Failed"
-            facts.ended = timing.ending(pod, now, was_terminating, watched=before is not None)
+            was_terminating = before.terminating if before else None
+            facts.ended = timing.ending(pod, now, was_terminating, watched=live and before is not None)
             self._constraints.forget(meta.uid)
         elif not node:
             facts.gated = bool(pod.spec.scheduling_gates)
@@ -124,11 +114,14 @@ class PodReader:
         meta, spec = pod.metadata, pod.spec
         try:
             resources, rules = pod_requests(pod), self._constraints.read(pod)
+            if len(resources) > MOST_RESOURCES:
+                raise ValueError(f"it asks for more than {MOST_RESOURCES} kinds of resource")
         except ValueError as error:
             return TaskSpec(
                 meta.uid, _size_or_nothing(pod), created, meta.key, held_back=f"cannot read it: {error}"
             )
-        labels, annotations = _shared_labels(tuple(meta.labels.items())), meta.annotations
+        labels, annotations = _labels(meta.labels), meta.annotations
+        group = labels.get(names.POD_GROUP) or annotations.get(names.TASK_GROUP_NAME, "").strip()
         return TaskSpec(
             meta.uid,
             resources,
@@ -137,7 +130,7 @@ class PodReader:
             labels,
             spec.priority,
             time_limit=spec.active_deadline_seconds and spec.active_deadline_seconds * SECOND,
-            group=labels.get(names.POD_GROUP) or annotations.get(names.TASK_GROUP_NAME, "").strip(),
+            group=shortened(group, LONGEST_NAME),
             leads=labels.get(names.SPARK_ROLE) == "driver",
             may_preempt=spec.preemption_policy != "Never",
             required_node=rules.required_node,
@@ -149,50 +142,22 @@ class PodReader:
         )
 
 
-class _UserInfo(Struct):
-    user: str = ""
-    groups: tuple[str, ...] | None = None
-
-
-@lru_cache(maxsize=1024)
-def read_user(user_info: str) -> tuple[str, tuple[str, ...]]:
-    """The user and groups. As in YuniKorn, someone with no groups is in one named after them."""
-    try:
-        fields = msgspec.json.decode(user_info, type=dict[str, msgspec.Raw])
-        lowered = msgspec.json.encode({key.lower(): value for key, value in fields.items()})
-        info = msgspec.json.decode(lowered, type=_UserInfo)
-    except (ValueError, RecursionError):
-        info = _UserInfo()
-    return (info.user, info.groups or (info.user,)) if info.user else (NOBODY, (NOBODY,))
-
-
-def _request(pod: Pod) -> Request:
-    meta = pod.metadata
-    labels, annotations, owners = meta.labels, meta.annotations, meta.owner_references
-    return _shared(
-        Request(
-            names.given_app_id(labels, annotations),
-            names.given_queue(labels, annotations),
-            annotations.get(names.USER_INFO, ""),
-            annotations.get(names.TASK_GROUPS, ""),
-            annotations.get(names.GANG_PARAMETERS, ""),
-            labels.get(names.POD_GROUP, ""),
-            pod.spec.priority_class_name,
-            annotations.get(names.ALLOW_PREEMPTION, ""),
-            next((owner.uid for owner in owners if owner.kind == "Pod"), "") if owners else "",
-            bool(owners) and any(owner.kind == "Job" for owner in owners),
-        )
-    )
-
-
 def _size_or_nothing(pod: Pod) -> Mapping[str, int]:
+    """It may already hold a node, and a kubelet overlooks the resources that it does not know."""
     try:
-        return pod_requests(pod)
+        size = pod_requests(pod)
     except ValueError:
         return {PODS: 1}
+    return size if len(size) <= MOST_RESOURCES else {name: size[name] for name in size if "/" not in name}
 
 
-@lru_cache(maxsize=16384)
+def _labels(labels: Mapping[str, str]) -> Mapping[str, str]:
+    if len(labels) > _MOST_SHARED_LABELS:
+        return dict(islice(labels.items(), MOST_LABELS))
+    return _shared_labels(tuple(labels.items()))
+
+
+@lru_cache(maxsize=4096)
 def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
     return {_shared(key): value for key, value in labels}
 

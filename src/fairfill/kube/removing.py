@@ -10,6 +10,7 @@ from typing import Any
 
 from fairfill.kube.events import EventWriter
 from fairfill.kube.lease import Lease
+from fairfill.kube.names import PREEMPTING
 from fairfill.kube.pods import PodFacts
 from fairfill.kube.timing import DISRUPTION_TARGET, PREEMPTED
 from fairfill.kube.view import ClusterView
@@ -63,6 +64,8 @@ class Remover:
     async def _evict(self, eviction: Evict) -> None:
         """The Eviction API has the last word on disruption budgets, which may have changed since the plan."""
         uid, failures = eviction.task.id, 0
+        # The eviction does not say who asked for it, and a server that comes after us must know.
+        await self._mark(uid, PREEMPTING, "True", eviction.cause)
         while (pod := await self._live(uid)) and not pod.terminating:
             body = {
                 "apiVersion": "policy/v1",
@@ -80,15 +83,20 @@ class Remover:
                 if budget or failures >= EVICTION_TRIES or not (error.transient or error.status == 409):
                     log.warning("cannot evict %s: %s", pod.task.name, error)
                     self._engine.send(EvictionFailed(uid, error.message))
+                    await self._mark(uid, PREEMPTING, "False", error.message)
                     return
                 await error.wait(failures)
                 continue
             self._events.warn(pod, "Preempted", eviction.cause)
-            # The eviction has set the condition. This gives it our reason, which also outlives a restart.
-            patch = condition_patch(pod, DISRUPTION_TARGET, "True", PREEMPTED, eviction.cause)
-            with suppress(ApiError):
-                await self._api.patch(f"{pod.path}/status", patch, "strategic")
+            # The eviction has set the condition. This gives it the reason that Jobs' failure policies know.
+            await self._mark(uid, DISRUPTION_TARGET, "True", eviction.cause)
             return
+
+    async def _mark(self, uid: str, kind: str, status: str, message: str) -> None:
+        if pod := await self._live(uid):
+            with suppress(ApiError):
+                patch = condition_patch(pod, kind, status, PREEMPTED, message)
+                await self._api.patch(f"{pod.path}/status", patch, "strategic")
 
     async def _refuse(self, refusal: Refuse) -> None:
         failures = 0

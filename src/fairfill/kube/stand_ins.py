@@ -1,7 +1,6 @@
 """Pending pods for gang members that do not exist yet, so that an autoscaler brings nodes for them too."""
 
 import asyncio
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ from msgspec import Struct
 
 from fairfill.kube import names
 from fairfill.kube.applications import Applications
+from fairfill.kube.asking import digest
 from fairfill.kube.events import EventWriter
 from fairfill.kube.lease import Lease
 from fairfill.kube.pods import PodFacts
@@ -94,9 +94,8 @@ class StandIns:
                 if task.placeholder and task.group in groups:
                     key = (wait.app_id, task.group)
                     made[key] += 1
-                    digest = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
                     wanted = _Wanted(wait.app_id, app.declarer, groups[task.group], wait.message)
-                    yield f"{app.spec.namespace}/stand-in-{digest}-{made[key]}", wanted
+                    yield f"{app.spec.namespace}/stand-in-{digest(key, 12)}-{made[key]}", wanted
 
     async def _create(self, key: str, wanted: _Wanted) -> None:
         if wanted.app_id in self._refused:

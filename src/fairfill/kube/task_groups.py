@@ -5,9 +5,11 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
+from fairfill.kube.asking import LONGEST_NAME
 from fairfill.kube.constraints.cluster import Constraints
+from fairfill.kubeclient.decoding import decode
 from fairfill.kubeclient.objects import Object, Part, PodSpec
-from fairfill.kubeclient.sizing import read_resources
+from fairfill.kubeclient.sizing import MOST_RESOURCES, read_resources
 from fairfill.model.durations import DAY, MINUTE, SECOND
 from fairfill.model.resources import LARGEST_AMOUNT, PODS
 from fairfill.model.specs import GangSpec, TaskGroup
@@ -18,6 +20,7 @@ LONGEST_TIMEOUT = 3650 * DAY
 # Room is booked for each missing member, so one annotation could otherwise fill the scheduler's memory.
 MOST_MEMBERS = 20_000
 MOST_GROUPS = 100
+_Name = Annotated[str, msgspec.Meta(min_length=1, max_length=LONGEST_NAME)]
 _PLACEMENT_KEYS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 _KEYS = {
     key.lower(): key
@@ -42,10 +45,12 @@ class GangParameters(NamedTuple):
 class WrittenGroup(msgspec.Struct, rename="camel"):
     """One entry of the task-groups annotation."""
 
-    name: Annotated[str, msgspec.Meta(min_length=1)]
+    name: _Name
     min_member: Annotated[int, msgspec.Meta(ge=0)]
-    min_resource: dict[str, str | int | float]
-    labels: dict[str, str] = {}
+    min_resource: dict[_Name, str | int | float]
+    labels: Annotated[
+        dict[_Name, Annotated[str, msgspec.Meta(max_length=63)]], msgspec.Meta(max_length=100)
+    ] = {}
     annotations: dict[str, str] = {}
     placement: dict[str, Any] = {}
 
@@ -54,13 +59,10 @@ class WrittenGroup(msgspec.Struct, rename="camel"):
         return {name: str(amount) for name, amount in self.min_resource.items()}
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def written_groups(text: str) -> tuple[WrittenGroup, ...]:
     """Raises ValueError. A group of no members, as KubeRay writes for an elastic one, is left out."""
-    try:
-        entries = msgspec.json.decode(text, type=list[dict[str, Any]])
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    entries = decode(text.encode(), list[dict[str, Any]])
     if len(entries) > MOST_GROUPS:
         raise ValueError(f"it has more than {MOST_GROUPS} groups")
     groups = [group for group in map(_written_group, entries) if group.min_member]
@@ -68,6 +70,8 @@ def written_groups(text: str) -> tuple[WrittenGroup, ...]:
         raise ValueError("two groups have the same name")
     if sum(group.min_member for group in groups) > MOST_MEMBERS:
         raise ValueError(f"it has more than {MOST_MEMBERS} members")
+    if len({name for group in groups for name in group.min_resource}) > MOST_RESOURCES:
+        raise ValueError(f"it names more than {MOST_RESOURCES} resources")
     return tuple(groups)
 
 
@@ -114,8 +118,11 @@ def _written_group(entry: dict[str, Any]) -> WrittenGroup:
 
 
 def _task_group(constraints: Constraints, namespace: str, group: WrittenGroup) -> TaskGroup:
-    spec = msgspec.json.decode(msgspec.json.encode(group.placement), type=PodSpec)
-    rules = constraints.read_group(namespace, group.labels, spec)
+    try:
+        spec = decode(msgspec.json.encode(group.placement), PodSpec)
+        rules = constraints.read_group(namespace, group.labels, spec)
+    except RecursionError:
+        raise ValueError(f"group {group.name!r} is nested too deeply") from None
     size = {**read_resources(group.requests), PODS: 1}
     return TaskGroup(
         group.name, group.min_member, size, rules.node_filter, rules.neighbour_rules, group.labels

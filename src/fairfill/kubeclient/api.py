@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 
 from fairfill.kubeclient.credentials import Credentials, load_credentials
+from fairfill.kubeclient.decoding import decode
 from fairfill.model.errors import UserError
 
 T = TypeVar("T")
@@ -71,7 +72,7 @@ class Api:
         return self._credentials.server
 
     async def get(self, path: str, into: type[T], **options: Any) -> T:
-        return msgspec.json.decode(await self.request("GET", path, **options), type=into)
+        return decode(await self.request("GET", path, **options), into)
 
     async def post(self, path: str, body: object, into: type | None = None, **options: Any) -> Any:
         return _decode(await self.request("POST", path, body, **options), into)
@@ -189,7 +190,7 @@ async def connect(kubeconfig: str | None = None) -> AsyncIterator[Api]:
 
 def refusal(code: int, body: bytes, retry_after: str = "") -> ApiError:
     try:
-        status = msgspec.json.decode(body, type=Status)
+        status = decode(body, Status)
     except ValueError:  # A proxy in between may answer in any format.
         status = Status(message=body[:200].decode(errors="replace").strip())
     return ApiError(
@@ -198,4 +199,4 @@ def refusal(code: int, body: bytes, retry_after: str = "") -> ApiError:
 
 
 def _decode(answer: bytes, into: type | None) -> Any:
-    return None if into is None else msgspec.json.decode(answer, type=into)
+    return None if into is None else decode(answer, into)

@@ -33,6 +33,7 @@ class Meta(Part):
     annotations: dict[str, str] = {}
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int = 0
     owner_references: tuple[Owner, ...] = ()
 
     @property
@@ -76,6 +77,7 @@ class PodSpec(Part):
     overhead: Quantities = {}
     node_name: str = ""
     scheduler_name: str = ""
+    service_account_name: str = "default"
     scheduling_gates: tuple[SchedulingGate, ...] = ()
     priority: int = 0
     priority_class_name: str = ""

@@ -7,30 +7,32 @@ from functools import lru_cache
 from fairfill.kubeclient.objects import Container, ContainerStatus, Pod, Quantities
 from fairfill.model.resources import LARGEST_AMOUNT, MEMORY, PODS, VCORE, Resources, parse_quantity, total
 
+# That one pod, gang or quota may name, as each name widens every sum in the core.
+MOST_RESOURCES = 32
+
 
 def read_resources(quantities: Quantities) -> Resources:
     """Kubernetes quantities in our names and units, without the zeros. Raises ValueError for a bad one."""
-    return _read(tuple(quantities.items()))
+    return (_read if len(quantities) <= MOST_RESOURCES else _read.__wrapped__)(tuple(quantities.items()))
 
 
 def pod_requests(pod: Pod) -> Resources:
     """Equal sizes come back as one shared object, which saves memory in a large cluster."""
     spec, status = pod.spec, pod.status
-    statuses = {each.name: each for each in (*status.container_statuses, *status.init_container_statuses)}
+    statuses = {each.name: each for each in status.container_statuses + status.init_container_statuses}
     infeasible = bool(statuses) and _resize_is_infeasible(pod)
-
-    def requests(container: Container) -> Resources:
-        return _container_requests(container, statuses.get(container.name), infeasible)
-
-    sidecars: list[Resources] = []
-    peaks: list[Resources] = []
+    size: dict[str, int] = {}
+    start_up: dict[str, int] = {}
     for container in spec.init_containers:
-        peaks.append(total([requests(container), *sidecars]))
-        if container.restart_policy == "Always":
-            sidecars.append(requests(container))
-    size = total([*map(requests, spec.containers), *sidecars])
-    if peaks:
-        size = _largest([size, *peaks])
+        # A sidecar stays, and any other init container runs beside the sidecars before it.
+        sums = size if container.restart_policy == "Always" else start_up
+        for name, amount in _requests(container, statuses.get(container.name), infeasible).items():
+            sums[name] = max(sums.get(name, 0), size.get(name, 0) + amount)
+    for container in spec.containers:
+        for name, amount in _requests(container, statuses.get(container.name), infeasible).items():
+            size[name] = size.get(name, 0) + amount
+    if start_up:
+        size = _largest([size, start_up])
     if spec.resources:
         for name, amount in read_resources(spec.resources.requests).items():
             if name in (VCORE, MEMORY) or name.startswith("hugepages-"):
@@ -38,10 +40,10 @@ def pod_requests(pod: Pod) -> Resources:
     if spec.overhead:
         size = total([size, read_resources(spec.overhead)])
     size[PODS] = 1
-    return _shared(tuple(size.items()))
+    return (_capped if len(size) <= MOST_RESOURCES else _capped.__wrapped__)(tuple(size.items()))
 
 
-def _container_requests(container: Container, status: ContainerStatus | None, infeasible: bool) -> Resources:
+def _requests(container: Container, status: ContainerStatus | None, infeasible: bool) -> Resources:
     wanted = read_resources(container.resources.requests)
     if status is None:
         return wanted
@@ -77,6 +79,6 @@ def _read(quantities: tuple[tuple[str, str], ...]) -> Resources:
 
 
 @lru_cache(maxsize=4096)
-def _shared(amounts: tuple[tuple[str, int], ...]) -> Resources:
+def _capped(amounts: tuple[tuple[str, int], ...]) -> Resources:
     # The API server accepts absurd requests. Such a pod must simply fit nowhere.
     return {name: min(amount, LARGEST_AMOUNT) for name, amount in amounts}

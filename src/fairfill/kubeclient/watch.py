@@ -12,15 +12,18 @@ import aiohttp
 import msgspec
 
 from fairfill.kubeclient.api import Api, ApiError, Status
+from fairfill.kubeclient.decoding import decode
 from fairfill.kubeclient.objects import Meta, Part
 
 log = logging.getLogger(__name__)
 
-PAGE_SIZE = "1000"
+PAGE_SIZE = "2500"
+ITEMS_PER_STEP = 250
 # The server sends a bookmark every minute, so a longer silence means a dead connection.
 LONGEST_SILENCE_SECONDS = 90
 ABSENT_KIND_RECHECK_SECONDS = 10
-QUIET_NOTICES = 500
+# A connection of one second that brings this many may have been cut off before the end of the backlog.
+BUSY_NOTICES = 500
 
 
 class HasMeta(Protocol):
@@ -52,7 +55,9 @@ class _Notice(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-_decode_notice = msgspec.json.Decoder(_Notice).decode
+def version_order(version: str) -> tuple[int, str]:
+    """The resource versions of one kind are numbers that grow."""
+    return len(version), version
 
 
 class Watch(Generic[T]):
@@ -76,7 +81,7 @@ class Watch(Generic[T]):
         self.on_listed: Callable[[], object] = lambda: None
         self.error: ApiError | None = None  # Why it is out of touch, while it is.
         self._api = api
-        self._decode = msgspec.json.Decoder(kind).decode
+        self._kind = kind
         self._on_change, self._on_delete = on_change, on_delete
         self._selectors = {
             name: value for name, value in (("fieldSelector", fields), ("labelSelector", labels)) if value
@@ -94,11 +99,21 @@ class Watch(Generic[T]):
             try:
                 if not self.version:
                     await self._list()
-                await self._follow()
+                caught_up, longest = self._caught_up, self._renew_seconds
+                notices = await self._follow(1 if caught_up else random.randint(-(-longest // 2), longest))
+                if caught_up and notices < BUSY_NOTICES:
+                    self._caught_up = None
+                    caught_up.set()
                 failures = 0
             except ApiError as error:
                 failures = 1 if self.error is None and error.status != 410 else failures + 1
                 await self._recover(error, failures)
+
+    async def replay(self, since: str, until: str) -> None:
+        """Instead of `run`: bring past changes. Raises ApiError, with 410 once the server has lost them."""
+        self.version, notices = since, BUSY_NOTICES
+        while notices >= BUSY_NOTICES and version_order(self.version) < version_order(until):
+            notices = await self._follow(1)
 
     def reconnect(self) -> None:
         """For a caller who knows of a change that the watch should have shown by now."""
@@ -126,17 +141,26 @@ class Watch(Generic[T]):
 
     async def _list(self) -> None:
         present: set[str] = set()
-        params = {**self._selectors, "limit": PAGE_SIZE}
-        while True:
-            try:
-                page = await self._api.get(self.path, _Page, params=params, tries=1, timeout=120)
-            except msgspec.DecodeError as error:
-                raise ApiError(0, "BadAnswer", f"the list is unreadable: {error}") from error
-            for item in page.items or ():
-                present.add(self._take(item, deleted=False).uid)
-            if not page.metadata.next_page:
-                return self._finish_list(present, page.metadata.resource_version)
-            params["continue"] = page.metadata.next_page
+        fetching = asyncio.create_task(self._fetch({}))
+        try:
+            while True:
+                page = await fetching
+                if token := page.metadata.next_page:  # The server makes that one while we read this one.
+                    fetching = asyncio.create_task(self._fetch({"continue": token}))
+                for number, item in enumerate(page.items or ()):
+                    if not number % ITEMS_PER_STEP:
+                        await asyncio.sleep(0)
+                    present.add(self._take(item, deleted=False).uid)
+                if not token:
+                    return self._finish_list(present, page.metadata.resource_version)
+        except msgspec.DecodeError as error:
+            raise ApiError(0, "BadAnswer", f"the list is unreadable: {error}") from error
+        finally:
+            fetching.cancel()
+
+    async def _fetch(self, position: dict[str, str]) -> _Page:
+        params = {**self._selectors, **position, "limit": PAGE_SIZE}
+        return await self._api.get(self.path, _Page, params=params, tries=1, timeout=120)
 
     def _finish_list(self, present: set[str], version: str) -> None:
         for uid in self._known.keys() - present:
@@ -146,9 +170,9 @@ class Watch(Generic[T]):
         self.synced.set()
         self.on_listed()
 
-    async def _follow(self) -> None:
-        caught_up, notices, opened = self._caught_up, 0, time.monotonic()
-        seconds = 1 if caught_up else random.randint(max(1, self._renew_seconds // 2), self._renew_seconds)
+    async def _follow(self, seconds: int) -> int:
+        """For one connection. Returns how many notices it brought."""
+        notices, opened = 0, time.monotonic()
         params = {
             **self._selectors,
             "watch": "true",
@@ -165,22 +189,19 @@ class Watch(Generic[T]):
                 for line in lines:
                     self._handle(line)
                 notices += len(lines)
-        # A busy second may have been cut off before the end of the backlog.
-        if caught_up and notices < QUIET_NOTICES:
-            self._caught_up = None
-            caught_up.set()
         # A server that is shutting down ends each new watch at once.
         await asyncio.sleep(opened + 0.2 - time.monotonic())
+        return notices
 
     def _handle(self, line: bytes) -> None:
         try:
-            notice = _decode_notice(line)
+            notice = decode(line, _Notice)
             if notice.type == "ERROR":
-                status = msgspec.json.decode(notice.object, type=Status)
+                status = decode(notice.object, Status)
                 self.version = ""
                 raise ApiError(status.code, status.reason, status.message)
             if notice.type == "BOOKMARK":
-                self.version = msgspec.json.decode(notice.object, type=_Named).metadata.resource_version
+                self.version = decode(notice.object, _Named).metadata.resource_version
             else:
                 self.version = self._take(notice.object, notice.type == "DELETED").resource_version
         except msgspec.DecodeError as error:
@@ -190,10 +211,10 @@ class Watch(Generic[T]):
     def _take(self, raw: msgspec.Raw, deleted: bool) -> Meta:
         item: T | None
         try:
-            item = self._decode(raw)
+            item = decode(raw, self._kind)
             meta = item.metadata
         except ValueError as error:
-            item, named = None, msgspec.json.decode(raw, type=_Named).metadata
+            item, named = None, decode(raw, _Named).metadata
             meta = Meta(named.name, named.namespace, named.uid, named.resource_version)
             log.warning("cannot read %s in %s: %s", meta.key, self.path, error)
         if deleted:
