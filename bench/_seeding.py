@@ -43,12 +43,12 @@ def seed(
                 for number in numbers
             ]
             ledger.write(journals, [_measure(rng, each.intervals[0]) for each in journals[::10]])
-            ledger.roll_up()
+            ledger.roll_up(most=len(journals))
 
 
 def seed_million(state: Path) -> None:
     """Copies in a million applications, which are made once and kept in `.tools`."""
-    recipe = Path(__file__).read_bytes() + Path(schema.__file__).read_bytes()
+    recipe = Path(__file__).read_bytes() + bytes(schema.FORMAT)
     home = Path(__file__).parents[1] / ".tools" / "million"
     kept = home / hashlib.sha256(recipe).hexdigest()[:12]
     if not kept.exists():

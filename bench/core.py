@@ -72,6 +72,7 @@ def refill() -> float:
 
 async def cores_while_nothing_fits(seconds: float = 6) -> float:
     class Nothing:
+        full = False
         record = act = staticmethod(lambda _: None)
         run = staticmethod(asyncio.Event().wait)
 

@@ -12,10 +12,13 @@ from fairfill.ledger.database import LedgerError
 from fairfill.ledger.schema import head
 from fairfill.ledger.store import Ledger
 from fairfill.model.durations import DAY, HOUR
+from fairfill.model.events import Submitted
 from fairfill.model.records import Journal, Measurement
+from fairfill.model.specs import AppSpec, TaskSpec
 from fairfill.model.usage import UsageQuery
 from fairfill.runtime import recorder as recording
 from fairfill.runtime.recorder import LedgerRecorder
+from tests.support.api_site import site, size  # noqa: F401
 from tests.support.journals import job
 from tests.support.server import eventually
 
@@ -59,6 +62,46 @@ def test_a_backlog_keeps_the_last_measurement_of_each_attempt(on_disk):
         asyncio.run(recorder.flush())
 
     assert [task.measured.cpu_time for task in on_disk.tasks(1)] == [9, 2]
+
+
+def test_a_standby_leaves_the_ledger_alone_and_can_lead_later(on_disk, tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "_UPKEEP_EVERY", 0)
+    monkeypatch.setattr(recording, "_PAUSE", 0.001)
+    with Ledger.open(tmp_path) as standby, LedgerRecorder(standby) as recorder:
+        time.sleep(0.05)
+        standby.take_over()
+        recorder.record(job(1, 0, HOUR))
+        asyncio.run(recorder.flush())
+        assert (recorder.fenced, recorder.error) == (False, None)
+
+
+def test_reports_do_not_pile_up_while_the_database_hangs(on_disk):
+    with LedgerRecorder(on_disk) as recorder, on_disk.database.writing() as in_the_way:
+        in_the_way.execute(head.update().values(last_seen=0))
+        recorder.record(job(1, 0, None))
+        for moment in range(1, 1001):
+            recorder.record(Journal(moment, job(1, 0, None).apps, []))
+            recorder.measure([Measurement("task-1", moment, moment, 1)])
+        assert recorder.backlog <= 5
+    assert on_disk.measured([1])[1].cpu_time == 1000
+
+
+def test_nothing_is_placed_while_the_backlog_is_full_and_nothing_is_lost(site, monkeypatch):  # noqa: F811
+    site.submit("first")
+    with monkeypatch.context() as patch, site.ledger.database.writing() as in_the_way:
+        in_the_way.execute(head.update().values(last_seen=0))
+        site.end("first-0")
+        patch.setattr(recording, "LARGEST_BACKLOG", 2)
+        second = Submitted(
+            AppSpec("second", "ann", site.now, queue="root.ops"), [TaskSpec("second-0", size(1), site.now)]
+        )
+        site.call(site.engine.send, second)
+        eventually(lambda: site.call(lambda: site.scheduler.views.queue().waiting_tasks) == 1)
+        assert "no task is placed until it catches up" in site.recorder.error
+
+    site.send()
+    site.save()
+    assert site.ledger.billed(["first-0", "second-0"]) == {"first-0", "second-0"}
 
 
 def test_a_flush_with_nothing_to_write_does_not_even_pause(on_disk):

@@ -49,8 +49,8 @@ def random_job(rng, run):
         queue=rng.choice(["root.a", "root.a.x", "root.ab", "root.b.y"]),
         groups=rng.choice([(), ("dev",), ("dev", "ops")]),
         namespace=rng.choice(["", "ml"]),
-        labels=rng.choice([{}, {"team": "red"}]),
-        task_labels=rng.choice([{}, {"team": "blue"}]),
+        labels=rng.choice([{}, {"team": "red"}, {"team": "green", "job": str(run)}]),
+        task_labels=rng.choice([{}, {"team": ""}, {"team": "blue", "tier": "low"}]),
         wait=rng.randrange(HOUR),
         resources=rng.choice(SIZES),
         instance_type=rng.choice(["", "large"]),
@@ -67,7 +67,7 @@ def fill(ledger, rng):
     for first in range(0, len(jobs), 40):
         some = jobs[first : first + 40]
         ledger.write(opened(each) for each in rng.sample(some, 15))
-        ledger.roll_up()
+        ledger.roll_up(most=rng.choice([30, 1000]))
         ledger.write([*some, *rng.sample(jobs[: first + 40], 10)])
         late = [each.intervals[0] for each in rng.sample(jobs[: first + 40], 10)]
         for interval in late:
@@ -87,11 +87,12 @@ def random_query(rng):
     step = rng.choice([None, None, Step.DAY, Step.WEEK, Step.MONTH, Step.HOUR])
     if step is Step.HOUR:
         until = min(until, since + DAY)
-    names = ["user", "group", "queue", "namespace", "application", "instanceType", "label:team"]
+    names = ["user", "group", "queue", "namespace", "application", "instanceType"]
+    names += ["label:team", "label:team", "label:tier", "label:job", "label:absent"]
     filters = [{}, {}, {"user": "bo"}, {"queue": "ROOT.a"}, {"group": "ops", "namespace": "ml"}]
     return UsageQuery(
         edges(since, until, step, parse_zone(rng.choice(ZONES))),
-        rng.sample(names, rng.randrange(3)),
+        list(dict.fromkeys(rng.sample(names, rng.choice([0, 1, 1, 2, 2])))),
         AppFilter(**rng.choice(filters)),
         application="app-7" if rng.random() < 0.1 else None,
         prices=PRICES,
@@ -103,7 +104,8 @@ def keys_of(by, record, interval):
     keys = [({}, False)]
     for name in by:
         parts = record.queue.split(".")
-        labels = {**record.spec.labels, **(interval.task.labels if interval else {})}
+        labels = interval.task.labels if interval else {}
+        label = name.removeprefix("label:")
         values = {
             "user": [record.spec.user],
             "group": record.spec.groups or [""],
@@ -111,8 +113,7 @@ def keys_of(by, record, interval):
             "namespace": [record.spec.namespace],
             "application": [record.spec.id],
             "instanceType": [interval.instance_type] if interval else [],
-            "label:team": [labels.get("team", "")],
-        }[name]
+        }.get(name, [labels.get(label) or record.spec.labels.get(label, "")])
         run = {"run": str(record.run)} if name == "application" else {}
         keys = [
             ({**key, name: value, **run}, above or (name == "queue" and value != record.queue))
@@ -166,10 +167,11 @@ def flat(totals, kinds=("requested", "borrowed", "preempted", "held")):
     return +found
 
 
-def test_every_report_equals_a_brute_force_sum(ledger):
+def test_every_report_equals_a_brute_force_sum(ledger, monkeypatch):
+    monkeypatch.setattr("fairfill.ledger.labels.MOST_VALUES", 30)  # `job` passes this on the way.
     rng = random.Random(7)
     jobs, _ = fill(ledger, rng)
-    for _ in range(60):
+    for _ in range(80):
         query = random_query(rng)
         report = ledger.report(query, NOW)
         rows = {(row.period, frozenset(row.key.items()), row.subtotal): row.totals for row in report.rows}
@@ -178,6 +180,32 @@ def test_every_report_equals_a_brute_force_sum(ledger):
             key: flat(each) + Counter(longest=each.longest_wait) for key, each in rows.items() if flat(each)
         }
         assert found == brute_force(jobs, query), query
+
+
+def test_the_most_wasteful_are_those_that_a_full_ranking_would_give(ledger, monkeypatch):
+    monkeypatch.setattr("fairfill.ledger.waste._SUSPECTS_AT_ONCE", 5)
+    rng = random.Random(9)
+    jobs = [random_job(rng, run) for run in range(1, 400)]
+    spans = [each.intervals[0] for each in jobs]
+    shares = {each.run: rng.random() for each in spans}
+    cores = {each.run: each.task.resources.get("vcore", 3) / 1000 for each in spans}
+    used = {each.run: shares[each.run] * cores[each.run] * ((each.end or NOW) - each.start) for each in spans}
+    ledger.write(jobs, [Measurement(each.task.id, NOW, int(used[each.run]), 2**62) for each in spans])
+    ledger.roll_up(most=300)
+    prices = Prices({"vcore": Decimal(1)}, {"large": {"vcore": Decimal(7)}})
+
+    for count in (1, 20, 40):
+        since, until = sorted([moment(rng), moment(rng)])
+        idle = {
+            each.run: (1 - shares[each.run])
+            * cores[each.run]
+            * (7 if each.instance_type else 1)
+            * (min(until, each.end or NOW) - max(since, each.start))
+            for each in spans
+        }
+        expected = sorted((run for run in idle if idle[run] > 0), key=idle.get, reverse=True)[:count]
+        report = ledger.report(UsageQuery([since, until], prices=prices, waste=count), NOW)
+        assert [each.record.run for each in report.waste] == expected
 
 
 def test_adjacent_windows_add_up_to_the_whole_even_after_pruning(ledger):

@@ -136,7 +136,23 @@ def test_pruning_drops_old_tasks_but_not_their_application_or_that_they_were_bil
     assert len(ledger.tasks(3)) == 1
 
 
-def test_pages_of_any_filter_and_order_match_the_rules_for_live_applications(ledger):
+def test_samples_are_kept_for_a_day(ledger):
+    for hour in (30, 1, 7, 30):
+        ledger.keep_sample(hour * HOUR, bytes([0, hour]))
+    assert (ledger.samples(0), ledger.samples(8 * HOUR)) == ([b"\0\7", b"\0\36"], [b"\0\36"])
+
+
+def test_a_time_limit_too_long_for_a_column_does_not_stop_the_writing(ledger):
+    journal = job(1, 0, HOUR)
+    journal.intervals[0] = replace(
+        journal.intervals[0], task=replace(journal.intervals[0].task, time_limit=2**70)
+    )
+    ledger.write([journal])
+    assert ledger.counts() == {"Completed": 1}
+
+
+def test_pages_of_any_filter_and_order_match_the_rules_for_live_applications(ledger, monkeypatch):
+    monkeypatch.setattr("fairfill.ledger.finding._FEW", 40)
     rng = random.Random(3)
     journals = [
         job(
@@ -165,7 +181,7 @@ def test_pages_of_any_filter_and_order_match_the_rules_for_live_applications(led
         "subtree": [False],
         "since": [12 * HOUR, 25 * HOUR, -NEVER],
         "until": [5 * HOUR, 14 * HOUR, NEVER],
-        "search": ["NIGHT", "p-1"],
+        "search": ["NIGHT", "p-1", "-1", "ghtnig", '"or*'],
     }
 
     for _ in range(60):

@@ -31,10 +31,12 @@ app = typer.Typer(
 
 
 def _existing(state: Path | None, database: str | None) -> "Ledger":
+    """In whatever format it has, so that it can be backed up before it is migrated."""
     from fairfill.client.state import state_folder
+    from fairfill.ledger.database import Database
     from fairfill.ledger.store import Ledger
 
-    return Ledger.open(state_folder(state), database, create=False)
+    return Ledger(Database.at(state_folder(state), database, create=False))
 
 
 def _backup(file: Path) -> "Ledger":
@@ -158,6 +160,7 @@ def prune(
         raise UserError(f"{before!r} is in the future, so that would drop the details of every task")
     dropped = 0
     with _existing(state, database) as ledger:
+        ledger.database.migrate()
         while count := ledger.prune(cutoff):
             dropped += count
             time.sleep(0.1)  # SQLite has no queue for its lock, so leave a running server a gap.

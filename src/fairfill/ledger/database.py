@@ -1,17 +1,16 @@
 """Connections, transactions and errors: all that differs between SQLite and PostgreSQL."""
 
 import fcntl
+import logging
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import URL, Connection, Engine, StaticPool, Table, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, inspect, make_url
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
@@ -19,6 +18,8 @@ from sqlalchemy.schema import CreateTable
 
 from fairfill.ledger.schema import FORMAT, VERSION_TABLE, head, metadata
 from fairfill.model.errors import UserError
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "ledger.sqlite"
 
@@ -56,13 +57,17 @@ class Database:
         self.engine = engine
         self.name = name  # Safe to show: it holds no password.
         self.path = path
+        self.format = FORMAT
         self.damage: str | None = None  # Stays set, since other reads and writes may well succeed.
         self._held = ExitStack()
         self._inode = path and path.stat().st_ino
 
     @classmethod
     def at(cls, state: Path, url: str | None = None, create: bool = True) -> "Database":
-        """The ledger at a PostgreSQL URL, or else in a state folder, or else in the file that `state` is."""
+        """The ledger at a PostgreSQL URL, or else in a state folder, or else in the file that `state` is.
+
+        One in an older format is left so, until `migrate`.
+        """
         if url is None:
             with explained(state):
                 return cls.in_file(state if state.is_file() else state / FILE_NAME, create)
@@ -154,14 +159,36 @@ class Database:
             self.damage = str(error)
             raise
 
+    def migrate(self) -> None:
+        if self.format == FORMAT:
+            return
+        # Alembic takes a fifth of a second to import, and most starts have no use for it.
+        from alembic import command, config
+
+        with ExitStack() as held:
+            if self.format:
+                log.warning("Migrating the ledger at %s to format %d", self.name, FORMAT)
+            if self.format and self.path:
+                held.enter_context(self.explained())
+                held.enter_context(locked(self.path, fcntl.LOCK_EX))
+            connection = held.enter_context(self.writing())
+            if connection.dialect.name == "postgresql":  # Replicas may start together.
+                connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('fairfill'))")
+            if 0 < self._format(connection) < FORMAT:  # A server of the older release must write no more.
+                connection.execute(head.update().values(epoch=head.c.epoch + 1))
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "fairfill.ledger:migrations")
+            command.upgrade(settings, "head")
+        self.format = FORMAT
+
     def _checked(self, create: bool) -> "Database":
         try:
             with self.reading() as connection:
-                found = self._format(connection)
-            if found == 0 and not create:
+                self.format = self._format(connection)
+            if self.format == 0 and not create:
                 raise LedgerError(f"there is no ledger at {self.name}; `fairfill serve` starts one")
-            if found < FORMAT:
-                self._migrate()
+            if self.format == 0:
+                self.migrate()
         except BaseException:
             self.close()
             raise
@@ -180,17 +207,6 @@ class Database:
                 f" up to format {FORMAT}. Nothing was changed. Upgrade Fairfill, or restore an older backup"
             )
         return int(found)
-
-    def _migrate(self) -> None:
-        # Alembic takes a fifth of a second to import, and most starts have no use for it.
-        from alembic import command, config
-
-        with self.writing() as connection:
-            if connection.dialect.name == "postgresql":  # Replicas may start together.
-                connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('fairfill'))")
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", "fairfill.ledger:migrations")
-            command.upgrade(settings, "head")
 
 
 class DamagedError(LedgerError):
@@ -225,35 +241,6 @@ def locked(path: Path, how: int) -> Iterator[None]:
         except BlockingIOError:
             raise LedgerError(f"the ledger at {path} is in use; stop the server first") from None
         yield
-
-
-def upsert(connection: Connection, table: Table, rows: Sequence[Sequence[Any]], replace_if: str) -> None:
-    """Insert whole rows. One with the same key is replaced where the SQL condition `replace_if` holds.
-
-    `executemany` gives up the GIL for each row, and waits up to 5 ms for a busy scheduler to hand it back.
-    So rows go many to a statement, in a few fixed sizes that stay prepared.
-    """
-    marker = "?" if connection.dialect.name == "sqlite" else "%s"
-    done = 0
-    while left := len(rows) - done:
-        size = min(512, 1 << left.bit_length() - 1)
-        values = tuple(chain.from_iterable(rows[done : done + size]))
-        connection.exec_driver_sql(_upsert_statement(table, size, marker, replace_if), values)
-        done += size
-
-
-@cache
-def _upsert_statement(table: Table, size: int, marker: str, replace_if: str) -> str:
-    names = table.columns.keys()
-    row = f"({','.join(marker for _ in names)})"
-    changes = ", ".join(
-        f"{name} = excluded.{name}" for name in names if name not in table.primary_key.columns
-    )
-    action = f"UPDATE SET {changes} WHERE {replace_if}" if changes else "NOTHING"
-    return (
-        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES {','.join([row] * size)}"
-        f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO {action}"
-    )
 
 
 def _sqlite_engine(url: URL, **options: Any) -> Engine:

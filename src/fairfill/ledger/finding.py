@@ -6,10 +6,11 @@ from itertools import groupby
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import ColumnElement, Connection, Select, false, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, false, func, select, text, tuple_
 
 from fairfill.ledger import rows
 from fairfill.ledger.schema import (
+    TRIGRAMS,
     accounts,
     applications,
     details,
@@ -24,6 +25,7 @@ from fairfill.model.events import PastRun, Restored
 from fairfill.model.records import FINAL_STATES, AppRecord, AppState, Interval, UsageKind
 from fairfill.model.search import EVERYTHING, AppFilter, Position, Sort
 
+_FEW = 2000
 _app = applications.c
 _SORTED_BY = {
     Sort.SUBMITTED: _app.submitted,
@@ -32,6 +34,8 @@ _SORTED_BY = {
     Sort.ELAPSED: _app.elapsed,
 }
 
+# Spelt so that the search indexes, which hold every finished application, look useless to the planner.
+NEWLY_FINISHED = (_app.rolled == false()) & _app.wait.is_not(None)
 TASKS = select(details.c.detail, *measurements.c["measured_at", "cpu_time", "peak_memory"]).select_from(
     intervals.join(details, same_interval(details)).outerjoin(measurements, same_interval(measurements))
 )
@@ -114,12 +118,14 @@ def records(connection: Connection, chosen: Sequence[int]) -> list[AppRecord]:
 
 
 def counts(connection: Connection) -> dict[AppState, int]:
-    total = Counter(
-        json.decode(connection.execute(select(head.c.counts)).scalar_one(), type=dict[AppState, int])
-    )
-    recent = select(_app.state, _app.finished).where(_app.rolled == false())
-    total.update(AppState(state) for state, finished in connection.execute(recent) if finished is not None)
-    return dict(total)
+    recent = select(_app.state, func.count()).where(NEWLY_FINISHED).group_by(_app.state)
+    unrolled = {AppState(state): count for state, count in connection.execute(recent)}
+    return dict(rolled_counts(connection) + Counter(unrolled))
+
+
+def rolled_counts(connection: Connection) -> Counter[AppState]:
+    stored = connection.execute(select(head.c.counts)).scalar_one()
+    return Counter(json.decode(stored, type=dict[AppState, int]))
 
 
 def find(
@@ -128,9 +134,12 @@ def find(
     key = (_SORTED_BY[sort], _app.run)
     by_account = rows.account_conditions(_app.account, where)
     query = select(*key).where(*by_account, *_conditions(connection, where))
-    # SQLite cannot tell a rare user from a common one, and would read every application to find the first.
+    # SQLite cannot tell a rare user or name from a common one, and would read every application to find one.
     narrow = bool(by_account) and not where.search and sort in (Sort.SUBMITTED, Sort.FINISHED)
-    query = query.with_hint(applications, f"INDEXED BY {search_index(key[0].name, narrow)}", "sqlite")
+    if not narrow and (suspects := _few_suspects(connection, where)) is not None:
+        query = query.where(_app.run.in_(suspects)).with_hint(applications, "NOT INDEXED", "sqlite")
+    else:
+        query = query.with_hint(applications, f"INDEXED BY {search_index(key[0].name, narrow)}", "sqlite")
     if after is not None:
         query = query.where(tuple_(*key) < after if descending else tuple_(*key) > after)
     query = query.order_by(*(column.desc() if descending else column for column in key)).limit(limit)
@@ -153,13 +162,34 @@ def history(connection: Connection, where: AppFilter) -> Iterator[tuple[AppRecor
         after = (page[-1].submitted, page[-1].run)
 
 
+def longest_life(connection: Connection) -> int:
+    return int(connection.execute(select(head.c.longest_life)).scalar_one())
+
+
+def _few_suspects(connection: Connection, where: AppFilter) -> Sequence[int] | None:
+    """The runs that may match, if an index shows them to be few. A page of many is soon found without."""
+    queries: list[Select[*tuple[Any, ...]]] = []
+    search = (where.search or "").lower()[:100]
+    if connection.dialect.name == "sqlite" and len(search) >= 3 and "\0" not in search:
+        trigrams = {search[start : start + 3].replace('"', '""') for start in range(len(search) - 2)}
+        source = text(f"{TRIGRAMS}(:all_of)").bindparams(all_of=" ".join(f'"{each}"' for each in trigrams))
+        queries.append(select(text("rowid")).select_from(source))
+    if by_account := rows.account_conditions(_app.account, where):
+        query = select(_app.run).where(*by_account, _app.finished.is_not(None))
+        queries.append(
+            query.with_hint(applications, f"INDEXED BY {search_index('submitted', True)}", "sqlite")
+        )
+    found = (connection.scalars(query.limit(_FEW)).all() for query in queries)
+    return next((runs for runs in found if len(runs) < _FEW), None)
+
+
 def _conditions(connection: Connection, where: AppFilter) -> Iterator[ColumnElement[bool]]:
     yield _app.finished.is_not(None)
     if where.search:
         yield false() if "\0" in where.search else _app.name.contains(where.search.lower(), autoescape=True)
     # The second bound of each pair follows from the first, and lets either index stop early.
-    longest_life = connection.execute(select(head.c.longest_life)).scalar_one()
+    longest = longest_life(connection)
     if where.since is not None:
-        yield (_app.finished >= where.since) & (_app.submitted >= max(-NEVER, where.since - longest_life))
+        yield (_app.finished >= where.since) & (_app.submitted >= max(-NEVER, where.since - longest))
     if where.until is not None:
-        yield (_app.submitted < where.until) & (_app.finished < min(NEVER, where.until + longest_life))
+        yield (_app.submitted < where.until) & (_app.finished < min(NEVER, where.until + longest))

@@ -4,59 +4,81 @@ Rolling up changes no report: whatever is not yet marked `rolled` is read row by
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from msgspec import json
-from sqlalchemy import ColumnElement, Connection, Select, Table, false, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, false, select, tuple_
 
-from fairfill.ledger import finding, rows
-from fairfill.ledger.database import upsert
+from fairfill.ledger import bulk, finding, labels, rows, series
 from fairfill.ledger.schema import (
     accounts,
     applications,
+    details,
     head,
     intervals,
     measurements,
-    pooled_rollups,
-    rollups,
     same_interval,
+    sums,
 )
-from fairfill.ledger.tallies import Sheet, Tally, add_intervals, add_waits
-from fairfill.model.durations import HOUR
+from fairfill.ledger.tallies import (
+    Sheet,
+    Tally,
+    add_intervals,
+    add_waits,
+    decode_tally,
+    idle_rates,
+    measured_rates,
+)
+from fairfill.model.records import AppState
 
-# The lengths of buckets in hours. Each divides the next.
-LEVELS = (1, 6, 24, 96, 384)
-
-decode_tally = json.Decoder(Tally).decode
+_interval, _app = intervals.c, applications.c
 
 
 def interval_query(*keys: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     """The keys, then the columns that `add_intervals` takes."""
     return select(
         *keys,
-        *intervals.c["shape", "started", "ended", "estimated"],
+        *_interval["shape", "started", "ended", "estimated"],
         *measurements.c["measured_at", "cpu_time", "peak_memory"],
     ).select_from(intervals.outerjoin(measurements, same_interval(measurements)))
 
 
-def wait_query(*keys: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-    """The keys, then the columns that `add_waits` takes."""
-    app = applications.c
-    return select(*keys, app.submitted, app.first_start).where(app.first_start.is_not(None))
+def roll_up(connection: Connection, most: int) -> bool:
+    """Whether there may be more to do."""
+    query = interval_query(*_interval["run", "number", "account"], details.c.detail)
+    query = query.outerjoin(details, same_interval(details)).order_by(_interval.ended)
+    spans = connection.execute(
+        query.where(_interval.rolled == false(), _interval.ended.is_not(None)).limit(most)
+    ).all()
+    query = select(*_app["run", "account", "state", "submitted", "first_start"])
+    apps = connection.execute(
+        query.where(finding.NEWLY_FINISHED).order_by(_app.first_start).limit(most)
+    ).all()
 
+    records = bulk.look_up(connection, applications, "record", list({row[:1] for row in (*spans, *apps)}))
+    of_app = {run: labels.owner(record).labels for (run,), record in records.items()}
+    seen = [labels.of_task(of_app[row[0]], row[3]) for row in spans] + [of_app[row[0]] for row in apps]
+    set_ids = iter(labels.store_sets(connection, seen))
 
-def roll_up(connection: Connection) -> None:
-    closed = (intervals.c.rolled == false()) & intervals.c.ended.is_not(None)
-    # Spelt so that the search indexes, which hold every finished application, look useless to the planner.
-    finished = (applications.c.rolled == false()) & applications.c.wait.is_not(None)
+    used, waits, marked_spans, marked_apps = [], [], [], []
+    for (run, number, account, _, *span), set_id in zip(spans, set_ids, strict=False):
+        used.append(((account, set_id), *span))
+        marked_spans.append((run, number, True, set_id, *_idle(span)))
+    counts = finding.rolled_counts(connection)
+    for (run, account, state, submitted, first_start), set_id in zip(apps, set_ids, strict=True):
+        counts[AppState(state)] += 1
+        marked_apps.append((run, True, set_id))
+        if first_start is not None:
+            waits.append(((account, set_id), submitted, first_start))
+
     sheet: Sheet = defaultdict(Tally)
-    add_intervals(sheet, connection.execute(interval_query(intervals.c.account).where(closed)), _hour_of, 0)
-    add_waits(sheet, connection.execute(wait_query(applications.c.account).where(finished)), _hour_of)
-    _add_to_buckets(connection, sheet)
-    connection.execute(head.update().values(counts=rows.encode(finding.counts(connection))))
-    connection.execute(intervals.update().where(closed).values(rolled=True))
-    connection.execute(applications.update().where(finished).values(rolled=True))
+    add_intervals(sheet, used, _tick_of, 0)
+    add_waits(sheet, waits, _tick_of)
+    _add_to_sums(connection, sheet)
+    bulk.update(connection, intervals, ("rolled", "label_set", "idle_cpu", "idle_memory"), marked_spans)
+    bulk.update(connection, applications, ("rolled", "label_set"), marked_apps)
+    connection.execute(head.update().values(counts=rows.encode(dict(counts))))
+    return most in (len(spans), len(apps))
 
 
 def take_back(connection: Connection, names: Collection[tuple[int, int]]) -> None:
@@ -64,69 +86,73 @@ def take_back(connection: Connection, names: Collection[tuple[int, int]]) -> Non
     if not names:
         return
     chosen = (
-        intervals.c.run.in_({run for run, _ in names})
-        & tuple_(intervals.c.run, intervals.c.number).in_(names)
-        & (intervals.c.rolled != false())  # Not `= true`, which would tempt the planner to read them all.
+        _interval.run.in_({run for run, _ in names})
+        & tuple_(_interval.run, _interval.number).in_(names)
+        & (_interval.rolled != false())  # Not `= true`, which would tempt the planner to read them all.
     )
     sheet: Sheet = defaultdict(Tally)
-    found = connection.execute(interval_query(intervals.c.account).where(chosen))
-    add_intervals(sheet, found, _hour_of, 0, sign=-1)
+    found = connection.execute(interval_query(_interval.account, _interval.label_set).where(chosen))
+    add_intervals(sheet, ((row[:2], *row[2:]) for row in found), _tick_of, 0, sign=-1)
     if sheet:
-        _add_to_buckets(connection, sheet)
+        _add_to_sums(connection, sheet)
         connection.execute(intervals.update().where(chosen).values(rolled=False))
 
 
-def cover(first: int, end: int, levels: tuple[int, ...] = LEVELS) -> Iterator[tuple[int, int, int]]:
-    """The fewest buckets that make up the hours [first, end), as runs of (length, first, end)."""
-    if first >= end:
-        return
-    hours, finer = levels[-1], levels[:-1]
-    inner_first, inner_end = -(-first // hours) * hours, end // hours * hours
-    if inner_first >= inner_end:
-        yield from cover(first, end, finer)
-    else:
-        yield from cover(first, inner_first, finer)
-        yield hours, inner_first, inner_end
-        yield from cover(inner_end, end, finer)
+def _tick_of(moment: int) -> int:
+    return moment // series.TICK
 
 
-def _hour_of(moment: int) -> int:
-    return moment // HOUR
+def _idle(span: Sequence[Any]) -> tuple[float, float]:
+    shape, start, end, _, *measured = span
+    if measured[0] is None or end == start:
+        return 0.0, 0.0
+    cpu, memory = idle_rates(measured_rates(shape, start, end, *measured))
+    return cpu * (end - start), memory * (end - start)
 
 
-def _add_to_buckets(connection: Connection, sheet: Sheet) -> None:
-    pool_of = {}
-    for chunk in rows.in_chunks({account for account, _, _ in sheet}):
-        for account, text in connection.execute(select(accounts).where(accounts.c.id.in_(chunk))):
-            (pool_of[account], _), _ = rows.account_rows(rows.decode_account(text).pooled())
+def _add_to_sums(connection: Connection, sheet: Sheet) -> None:
+    """The sheet's keys are an account and a set of labels."""
+    stored = bulk.look_up(connection, accounts, "account", list({key[:1] for key, _, _ in sheet}))
+    pool_of = {
+        key: rows.account_rows(rows.decode_account(text).pooled())[0][0] for (key,), text in stored.items()
+    }
+    lines_of = labels.lines_of(connection, {set_id for (_, set_id), _, _ in sheet})
+
+    # Each step sums what the next would otherwise add several times.
+    parts: dict[series.Series, Sheet] = defaultdict(lambda: defaultdict(Tally))
     pooled: Sheet = defaultdict(Tally)
-    for (account, instance_type, hour), tally in sheet.items():
-        pooled[pool_of[account], instance_type, hour].add(tally)
-    _add_to_table(connection, rollups, sheet)
-    _add_to_table(connection, pooled_rollups, pooled)
+    for ((account, set_id), instance_type, tick), tally in sheet.items():
+        parts[series.BY_ACCOUNT][(account, 0), instance_type, tick].add(tally)
+        pooled[(pool_of[account], set_id), instance_type, tick].add(tally)
+    for ((pool, set_id), instance_type, tick), tally in pooled.items():
+        parts[series.BY_POOL][(pool, 0), instance_type, tick].add(tally)
+        for key, value in lines_of[set_id]:
+            coarse = series.by_pool_and_label(key)
+            parts[coarse][(pool, value), instance_type, tick - tick % coarse.levels[0]].add(tally)
+            parts[series.by_label(key)][(0, value), instance_type, tick].add(tally)
+    for which, part in parts.items():
+        for chunk in rows.in_chunks(_buckets(which, part)):
+            _add_to_buckets(connection, dict(chunk))
 
 
-def _add_to_table(connection: Connection, table: Table, sheet: Sheet) -> None:
-    for hours in LEVELS:
+def _buckets(which: series.Series, sheet: Sheet) -> Iterator[tuple[tuple[Any, ...], Tally]]:
+    for ticks in which.levels:
         coarser: Sheet = defaultdict(Tally)
-        for (account, instance_type, hour), tally in sheet.items():
-            coarser[account, instance_type, hour - hour % hours].add(tally)
+        for (line, instance_type, tick), tally in sheet.items():
+            coarser[line, instance_type, tick - tick % ticks].add(tally)
         sheet = coarser
+        for (line, instance_type, tick), tally in sheet.items():
+            yield (which.id, ticks, tick, *line, instance_type), tally
 
-        stored = {}
-        query = select(*table.c["account", "instance_type", "hour", "tally"]).where(table.c.hours == hours)
-        for chunk in rows.in_chunks({hour for _, _, hour in sheet}):
-            for account, instance_type, hour, text in connection.execute(
-                query.where(table.c.hour.in_(chunk))
-            ):
-                if (account, instance_type, hour) in sheet:
-                    stored[account, instance_type, hour] = text
 
-        changed = []
-        for key, tally in sheet.items():
-            if key in stored:
-                tally, addition = decode_tally(stored[key]), tally
-                tally.add(addition)
-            tally.rates = {meter: rate for meter, rate in tally.rates.items() if rate}
-            changed.append((hours, key[2], key[0], key[1], bool(tally.rates), rows.encode(tally)))
-        upsert(connection, table, sorted(changed), "true")
+def _add_to_buckets(connection: Connection, additions: dict[tuple[Any, ...], Tally]) -> None:
+    keys, changed = sorted(additions), []
+    stored = bulk.look_up(connection, sums, "tally", keys)
+    for key in keys:
+        tally = additions[key]
+        if key in stored:
+            tally = decode_tally(stored[key])
+            tally.add(additions[key])
+        tally.rates = {meter: rate for meter, rate in tally.rates.items() if rate}
+        changed.append((*key, bool(tally.rates), rows.encode(tally)))
+    bulk.upsert(connection, sums, changed, "true")

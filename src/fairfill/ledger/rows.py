@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, select
 
 from fairfill.ledger.schema import account_terms
+from fairfill.model.durations import NEVER
 from fairfill.model.records import AppRecord, Interval, UsageKind
 from fairfill.model.search import AppFilter, lineage, searched_text
 from fairfill.model.specs import TaskGroup, TaskSpec
@@ -118,6 +119,7 @@ def application_row(record: AppRecord, account: int) -> tuple[Any, ...]:
         digest(record.spec.id),
         searched_text(record.spec),
         _encode(record).decode(),
+        None,
     )
 
 
@@ -128,9 +130,9 @@ def interval_rows(interval: Interval, account: int) -> tuple[tuple[Any, ...], tu
         interval = replace(interval, task=_without_rules(task))
     end = None if interval.end is None else max(interval.start, interval.end)
     shape = _encode((interval.kind, interval.instance_type, task.resources)).decode()
-    span = (interval.start, end, interval.estimated, task.time_limit)
+    span = (interval.start, end, interval.estimated, task.time_limit and min(task.time_limit, NEVER))
     return (
-        (run, number, account, digest(task.id), *span, False, shape),
+        (run, number, account, digest(task.id), *span, False, shape, None, None, None),
         (run, number, end, _encode(interval).decode()),
     )
 

@@ -1,9 +1,25 @@
 """The tables. A change here needs a migration, a higher FORMAT and a stored ledger in the tests."""
 
-from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
-FORMAT = 1
+FORMAT = 2
 VERSION_TABLE = "fairfill_version"
+# SQLite's index of the trigrams in each application's name. A trigger fills it.
+TRIGRAMS = "trigrams"
+IS_IDLE = text("idle_cpu + idle_memory > 0")
 
 metadata = MetaData()
 
@@ -33,7 +49,7 @@ head = Table(
     metadata,
     _key("epoch"),  # Raised by each server that takes over.
     Column("last_seen", BigInteger, nullable=False),
-    Column("longest_life", BigInteger, nullable=False),  # Of any finished application; bounds searches.
+    Column("longest_life", BigInteger, nullable=False),  # Of any application or interval; bounds searches.
     Column("counts", Text, nullable=False),  # Rolled-up applications by state.
 )
 
@@ -54,12 +70,13 @@ applications = Table(
     Column("finished", BigInteger),
     Column("wait", BigInteger),
     Column("elapsed", BigInteger),
-    Column("rolled", Boolean, nullable=False),  # Whether `rollups` includes it.
+    Column("rolled", Boolean, nullable=False),  # Whether `sums` includes it.
     Column("app", BigInteger, nullable=False),  # A digest of its id.
     Column("name", Text, nullable=False),  # What a search looks through.
     Column("record", Text, nullable=False),
+    Column("label_set", BigInteger),  # Set by rolling up.
     Index("applications_app", "app"),
-    Index("applications_rolled", "rolled", "first_start", "account"),
+    Index("applications_rolled", "rolled", "first_start", "account", "submitted", "label_set"),
     *(_search_index(column) for column in ("submitted", "finished", "wait", "elapsed")),
     *(_search_index(column, by_account=True) for column in ("submitted", "finished")),
 )
@@ -78,9 +95,19 @@ intervals = Table(
     Column("time_limit", BigInteger),
     Column("rolled", Boolean, nullable=False),
     Column("shape", Text, nullable=False),  # Kind of usage, instance type and resources.
+    # Rolling up sets these. What lay idle is in resource-nanoseconds, and only ranks.
+    Column("label_set", BigInteger),
+    Column("idle_cpu", Double),
+    Column("idle_memory", Double),
     Index("intervals_task", "task"),
     Index("intervals_started", "rolled", "started", "account"),
     Index("intervals_ended", "rolled", "ended", "started", "account"),
+    Index(
+        "intervals_idle",
+        *("ended", "started", "account", "idle_cpu", "idle_memory"),
+        sqlite_where=IS_IDLE,
+        postgresql_where=IS_IDLE,
+    ),
     sqlite_with_rowid=False,
 )
 
@@ -105,25 +132,35 @@ measurements = Table(
     sqlite_with_rowid=False,
 )
 
+# The label keys and values that have sums of their own, and each combination of these. Keys are digests.
+label_keys = Table("label_keys", metadata, _key("id"), Column("summed", Boolean, nullable=False))
+label_values = Table(
+    "label_values",
+    metadata,
+    _key("label"),
+    _key("id"),
+    Column("value", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+label_sets = Table("label_sets", metadata, _key("id"), Column("labels", Text, nullable=False))
 
-def _rollups(name: str) -> Table:
-    """Sums over buckets of time, as JSON since no integer column holds a month of byte-nanoseconds."""
-    return Table(
-        name,
-        metadata,
-        _key("hours"),  # The bucket's length.
-        _key("hour"),  # Its first hour, counted from the Unix epoch.
-        _key("account"),
-        Column("instance_type", Text, primary_key=True),
-        Column("lasting", Boolean, nullable=False),  # Whether it affects later buckets.
-        Column("tally", Text, nullable=False),
-        sqlite_with_rowid=False,
-    )
+# Sums over buckets of time, as JSON since no integer column holds a month of byte-nanoseconds.
+sums = Table(
+    "sums",
+    metadata,
+    _key("series"),
+    _key("ticks"),  # The bucket's length.
+    _key("tick"),  # Its first, counted from the Unix epoch.
+    _key("account"),  # 0 where the series does not tell these apart, and likewise the label's value.
+    _key("value"),
+    Column("instance_type", Text, primary_key=True),
+    Column("lasting", Boolean, nullable=False),  # Whether it affects later buckets.
+    Column("tally", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
 
-
-rollups = _rollups("rollups")
-# The same sums by pooled account: far fewer rows, for reports that do not tell people apart.
-pooled_rollups = _rollups("pooled_rollups")
+# The last day of the overview's charts, which no interval could give.
+samples = Table("samples", metadata, _key("at"), Column("body", LargeBinary, nullable=False))
 
 
 def same_interval(table: Table) -> ColumnElement[bool]:

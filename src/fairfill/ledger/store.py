@@ -1,23 +1,25 @@
 """The ledger as the rest of Fairfill sees it. Every method blocks, and may be called from any thread."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
 from sqlalchemy import Connection, case, func, select, tuple_
 
-from fairfill.ledger import finding, reports, rollups, writing
+from fairfill.ledger import bulk, finding, reports, rollups, writing
 from fairfill.ledger.database import Database, LedgerError
 from fairfill.ledger.rows import Measured, TaskRecord
-from fairfill.ledger.schema import applications, details, head
+from fairfill.ledger.schema import applications, details, head, samples
+from fairfill.model.durations import DAY
 from fairfill.model.events import PastRun, Restored
 from fairfill.model.records import AppRecord, AppState, Interval, Journal, Measurement
 from fairfill.model.search import EVERYTHING, AppFilter, Position, Sort
 from fairfill.model.usage import Report, UsageQuery
 
-PRUNED_AT_ONCE = 5000
+# Each transaction of upkeep holds up the recorder, so none is long.
+ROLLED_AT_ONCE = PRUNED_AT_ONCE = 5000
 
 
 class FencedError(LedgerError):
@@ -36,11 +38,15 @@ class Ledger:
 
     @classmethod
     def open(cls, state: Path, url: str | None = None, create: bool = True) -> Self:
-        return cls(Database.at(state, url, create))
+        with ExitStack() as failing:
+            ledger = failing.enter_context(cls(Database.at(state, url, create)))
+            ledger.database.migrate()
+            failing.pop_all()
+        return ledger
 
     @classmethod
     def temporary(cls) -> Self:
-        """In memory, for one thread, and ready to write."""
+        """In memory and for one thread: to write, and then to read `history` from."""
         ledger = cls(Database.in_memory())
         ledger.take_over()
         return ledger
@@ -76,16 +82,34 @@ class Ledger:
         with self._writing(batch.at, batch.longest_life()) as connection:
             writing.store(connection, batch)
 
-    def roll_up(self) -> None:
+    def roll_up(self, most: int = ROLLED_AT_ONCE) -> bool:
+        """Add some of what has ended to the sums, and say whether there may be more."""
         with self._writing() as connection:
-            rollups.roll_up(connection)
+            return rollups.roll_up(connection, most)
 
     def prune(self, before: int) -> int:
         """Drop the details of some tasks that ended before then, and say how many. No total changes."""
         name = details.c["run", "number"]
         oldest = select(*name).where(details.c.ended < before).limit(PRUNED_AT_ONCE)
-        with self.database.writing() as connection:
-            return connection.execute(details.delete().where(tuple_(*name).in_(oldest))).rowcount
+        while True:
+            with self.database.writing() as connection:
+                connection.execute(head.update().values(epoch=head.c.epoch))  # To take a writer's turn.
+                # A task's labels must be in the sums before its details go.
+                if not rollups.roll_up(connection, ROLLED_AT_ONCE):
+                    return connection.execute(details.delete().where(tuple_(*name).in_(oldest))).rowcount
+
+    def keep_sample(self, at: int, body: bytes) -> None:
+        """It is kept for a day."""
+        with self._writing() as connection:
+            bulk.upsert(connection, samples, [(at, body)], "true")
+            connection.execute(samples.delete().where(samples.c.at < at - DAY))
+
+    def samples(self, since: int) -> list[bytes]:
+        """Oldest first."""
+        with self.database.reading() as connection:
+            return list(
+                connection.scalars(select(samples.c.body).where(samples.c.at >= since).order_by("at"))
+            )
 
     def past_runs(self, since: int) -> list[PastRun]:
         with self.database.reading() as connection:

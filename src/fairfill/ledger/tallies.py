@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from fairfill.ledger.rows import decode_shape
 from fairfill.model.resources import LENT, MEMORY, VCORE
@@ -52,6 +52,8 @@ class Tally(Struct, array_like=True, omit_defaults=True, gc=False):
         if rate:
             self.rates[meter] = self.rates.get(meter, 0) + rate
 
+
+decode_tally = json.Decoder(Tally).decode
 
 # Tallies by whose they are, instance type, and slot of time.
 Sheet = defaultdict[tuple[Any, str, int], Tally]
@@ -115,6 +117,12 @@ def measured_rates(
     cpu, memory = _asked_for(text)
     duration, span = end - start, max(0, min(measured_at, end) - start)
     return cpu_time * 1000 * FINENESS // duration, peak_memory, cpu * span * FINENESS // duration, memory
+
+
+def idle_rates(rates: Sequence[int]) -> tuple[float, float]:
+    """The millicores and bytes that `measured_rates` show to be unused."""
+    cpu, memory, asked_cpu, asked_memory = rates
+    return max(0, asked_cpu - cpu) / FINENESS, float(max(0, asked_memory - memory))
 
 
 @lru_cache(maxsize=4096)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from fairfill.ledger.database import FILE_NAME, DamagedError, Database, LedgerError, explained, locked, upsert
-from fairfill.ledger.schema import applications, head, metadata
+from fairfill.ledger.bulk import upsert
+from fairfill.ledger.database import FILE_NAME, DamagedError, Database, LedgerError, explained, locked
+from fairfill.ledger.schema import FORMAT, applications, head, metadata
 
 _NAME_ONE = "name a file that `fairfill ledger backup` wrote"
 
@@ -73,7 +74,20 @@ def move(source: Database, target: Database) -> None:
 
 def copy(source: Database, target: Database) -> None:
     """All of it arrives or none."""
+    if source.format < FORMAT:
+        if source.path is None:
+            raise LedgerError(
+                f"the ledger at {source.name} is from an older release; upgrade its server first"
+            )
+        with (
+            _draft_of(source, Path(tempfile.gettempdir())) as draft,
+            closing(Database.in_file(draft, create=False)) as newer,
+        ):
+            newer.migrate()
+            copy(newer, target)
+        return
     check(source)
+    target.migrate()
     with target.writing() as writer:
         # Raising the epoch stops a server that has started on the empty ledger.
         epoch = writer.execute(

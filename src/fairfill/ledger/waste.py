@@ -9,31 +9,39 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Connection, union_all
+from sqlalchemy import Connection, false, func, select
 
 from fairfill.ledger import finding
-from fairfill.ledger.gathering import chosen, overlapping
+from fairfill.ledger.gathering import chosen, ended_in_window
 from fairfill.ledger.rollups import interval_query
-from fairfill.ledger.rows import decode_shape
-from fairfill.ledger.schema import intervals, measurements
-from fairfill.ledger.tallies import FINENESS, measured_rates
+from fairfill.ledger.rows import decode_shape, in_chunks
+from fairfill.ledger.schema import IS_IDLE, intervals, measurements, same_interval
+from fairfill.ledger.tallies import FINENESS, idle_rates, measured_rates
 from fairfill.model.prices import Prices
+from fairfill.model.records import UsageKind
 from fairfill.model.resources import LENT, MEMORY, VCORE
 from fairfill.model.usage import UsageQuery, Waste
 
 # With no prices, an idle core ranks with 4 GiB, as on a general-purpose machine.
 _WEIGHTS = Prices({VCORE: Decimal(4), MEMORY: Decimal(1)})
+_SUSPECTS_AT_ONCE = 500
+_interval = intervals.c
+# What a run's idle use cost, the run, and its sums of `measured_rates`.
+_Idle = tuple[float, int, list[int]]
 
 
 def most_wasteful(connection: Connection, query: UsageQuery, now: int) -> list[Waste]:
     if not query.waste:
         return []
-    measured = interval_query(intervals.c.run.label("run")).where(
-        measurements.c.run.is_not(None), *chosen(intervals.c, query)
+    measured = interval_query(_interval.run).where(
+        measurements.c.run.is_not(None), _interval.started + 0 < query.edges[-1]
     )
-    by_run = union_all(*(measured.where(condition) for condition in overlapping(query))).order_by("run")
-    found = connection.execute(by_run, execution_options={"yield_per": 10_000})
-    worst = heapq.nlargest(query.waste, _idle(found, query, now))
+    worst: list[_Idle] = []
+    for ceiling, runs in _suspects(connection, query):
+        if len(worst) == query.waste and worst[-1][0] >= ceiling:
+            break
+        found = connection.execute(measured.where(_interval.run.in_(runs)).order_by(_interval.run))
+        worst = heapq.nlargest(query.waste, [*worst, *_idle(found, query, now)])
     records = finding.records(connection, [run for _, run, _ in worst])
     return [
         Waste(
@@ -46,10 +54,33 @@ def most_wasteful(connection: Connection, query: UsageQuery, now: int) -> list[W
     ]
 
 
-def _idle(
-    found: Iterable[Sequence[Any]], query: UsageQuery, now: int
-) -> Iterator[tuple[float, int, list[int]]]:
-    """For each run that left something idle: its cost, the run, and the sums of `measured_rates`."""
+def _suspects(connection: Connection, query: UsageQuery) -> Iterator[tuple[float, list[int]]]:
+    """Lists of runs, each with a cost that neither they nor any later ones can exceed."""
+    unrolled = select(_interval.run).where(_interval.rolled == false(), *chosen(_interval, query))
+    recent = set(connection.scalars(unrolled.join(measurements, same_interval(measurements))))
+    yield from ((float("inf"), list(runs)) for runs in in_chunks(recent))
+
+    prices = query.prices or _WEIGHTS
+    cpu_price, memory_price = (
+        float(max(prices.of(each, UsageKind.USED, name) for each in ("", *prices.instance_types)))
+        for name in (VCORE, MEMORY)
+    )
+    ceiling = func.sum(_interval.idle_cpu * cpu_price + _interval.idle_memory * memory_price).label("ceiling")
+    run = (_interval.run + 0).label(
+        "suspect"
+    )  # Or the planner would read every interval, in the order of runs.
+    ranked = select(ceiling, run).where(
+        IS_IDLE, ended_in_window(connection, query), *chosen(_interval, query)
+    )
+    ranked = ranked.group_by("suspect").order_by(ceiling.desc(), run.desc())
+    with connection.execute(ranked, execution_options={"yield_per": _SUSPECTS_AT_ONCE}) as found:
+        for part in found.partitions():
+            # Short by a rounding error, so that a crowd of equals need not all be read.
+            yield part[0][0] * (1 - 1e-12), [run for _, run in part if run not in recent]
+
+
+def _idle(found: Iterable[Sequence[Any]], query: UsageQuery, now: int) -> Iterator[_Idle]:
+    """For each run that left something idle."""
     since, until = query.edges[0], query.edges[-1]
     prices = query.prices or _WEIGHTS
 
@@ -67,11 +98,7 @@ def _idle(
                 continue
             rates = measured_rates(text, start, end, measured_at, cpu_time, peak_memory)
             sums = [so_far + rate * inside for so_far, rate in zip(sums, rates, strict=True)]
-            cpu, memory, asked_cpu, asked_memory = rates
-            cpu_price, memory_price = prices_of(text)
-            idle = (
-                max(0, asked_cpu - cpu) / FINENESS * cpu_price + max(0, asked_memory - memory) * memory_price
-            )
-            cost += idle * inside
+            (cpu, memory), (cpu_price, memory_price) = idle_rates(rates), prices_of(text)
+            cost += (cpu * cpu_price + memory * memory_price) * inside
         if cost > 0:
             yield cost, run, sums

@@ -1,13 +1,13 @@
 """Stores journals and measurements. Storing the same thing twice changes nothing."""
 
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from msgspec.structs import astuple
 from sqlalchemy import Connection
 
 from fairfill.ledger import finding, rollups, rows, schema
-from fairfill.ledger.database import upsert
+from fairfill.ledger.bulk import upsert
 from fairfill.ledger.schema import details, intervals, measurements
 from fairfill.model.records import AppRecord, Interval, Journal, Measurement, Outcome
 from fairfill.model.resources import LARGEST_AMOUNT
@@ -47,21 +47,23 @@ class Batch:
                 self.measurements[index] = report
 
     def longest_life(self) -> int:
-        records = self.apps.values()
-        return max((app.finished - app.submitted for app in records if app.finished is not None), default=0)
+        lives = (app.finished - app.submitted for app in self.apps.values() if app.finished is not None)
+        spans = (each.end - each.start for each in self.intervals.values() if each.end is not None)
+        return max(chain(lives, spans), default=0)
 
 
 def store(connection: Connection, batch: Batch) -> None:
     accounts = {run: rows.account_of(record) for run, record in batch.apps.items()}
     stored = _store_accounts(connection, set(accounts.values()))
     keys = {run: stored[account] for run, account in accounts.items()}
-    app_rows = [rows.application_row(record, keys[run]) for run, record in batch.apps.items()]
-    upsert(connection, schema.applications, app_rows, "applications.finished IS NULL")
-
-    pairs = [rows.interval_rows(interval, keys[interval.run]) for interval in batch.intervals.values()]
-    upsert(connection, intervals, [pair[0] for pair in pairs], "intervals.ended IS NULL")
-    upsert(connection, details, [pair[1] for pair in pairs], "details.ended IS NULL")
-
+    # A little at a time, since a backlog may be large and its rows are larger.
+    for records in rows.in_chunks(batch.apps.values()):
+        app_rows = [rows.application_row(record, keys[record.run]) for record in records]
+        upsert(connection, schema.applications, app_rows, "applications.finished IS NULL")
+    for spans in rows.in_chunks(batch.intervals.values()):
+        pairs = [rows.interval_rows(interval, keys[interval.run]) for interval in spans]
+        upsert(connection, intervals, [pair[0] for pair in pairs], "intervals.ended IS NULL")
+        upsert(connection, details, [pair[1] for pair in pairs], "details.ended IS NULL")
     for chunk in rows.in_chunks(batch.measurements):
         _store_measurements(connection, chunk)
 

@@ -27,17 +27,19 @@ class AppFilter(Struct, frozen=True):
 
     def matches(self, record: AppRecord) -> bool:
         spec = record.spec
-        queues = lineage(record.queue.lower()) if self.subtree else [record.queue.lower()]
         return (
             (not self.states or record.state in self.states)
             and self.user in (None, spec.user)
             and self.group in (None, *spec.groups)
             and self.namespace in (None, spec.namespace)
-            and (self.queue is None or self.queue.lower() in queues)
+            and (self.queue is None or self._holds_queue(self.queue.lower(), record.queue.lower()))
             and (self.since is None or record.finished is None or record.finished >= self.since)
             and (self.until is None or record.submitted < self.until)
             and (not self.search or self.search.lower() in searched_text(spec))
         )
+
+    def _holds_queue(self, asked: str, path: str) -> bool:
+        return path == asked or (self.subtree and path.startswith(f"{asked}."))
 
 
 EVERYTHING = AppFilter()

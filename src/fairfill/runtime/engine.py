@@ -38,6 +38,10 @@ class Driver(Protocol):
 
 
 class Recorder(Protocol):
+    @property
+    def full(self) -> bool:
+        """Whether so much is unwritten that no more should be started."""
+
     def record(self, journal: Journal) -> None:
         """Queue the journal for writing, without blocking."""
 
@@ -91,11 +95,14 @@ class Engine:
                 group.create_task(driver.run())
                 while True:
                     self._wake.clear()
-                    if decisions := self._step(self.scheduling):
+                    if decisions := self._step(self._may_place()):
                         driver.act(decisions)
                     await self._rest()
         finally:
             self.apply()
+
+    def _may_place(self) -> bool:
+        return self.scheduling and not self.recorder.full
 
     def _step(self, schedule: bool) -> list[Decision]:
         now = self.now()
@@ -110,7 +117,7 @@ class Engine:
 
     async def _rest(self) -> None:
         await asyncio.sleep(0)
-        pause = min(HEARTBEAT, self.scheduler.wake_at - self.now()) if self.scheduling else HEARTBEAT
+        pause = min(HEARTBEAT, self.scheduler.wake_at - self.now()) if self._may_place() else HEARTBEAT
         if pause > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause / SECOND):

@@ -1,10 +1,9 @@
-"""Writes the engine's journals to the ledger from a thread, so that scheduling never waits for a disk."""
+"""Writes the engine's journals to the ledger from a thread, so that scheduling does not wait for a disk."""
 
 import asyncio
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Self
@@ -24,6 +23,8 @@ _PATIENCE = 20.0
 _UPKEEP_EVERY = 60.0
 # Until changes are rolled up, every report reads them one by one.
 _ROLL_UP_AFTER = 5000
+# Records, of which each takes a kilobyte or two.
+LARGEST_BACKLOG = 300_000
 
 
 class LedgerRecorder:
@@ -33,13 +34,12 @@ class LedgerRecorder:
         self.fenced = False
         self._ledger = ledger
         self._retention = retention
-        self._queue: deque[Journal | list[Measurement] | Future[None]] = deque()
-        self._batch = Batch()
-        self._seen_at = self._stored_at = 0
-        # How many changes have come this far. Each count is written by one thread only.
-        self._recorded = self._batched = self._stored = self._rolled = 0
-        self._upkeep_due = time.monotonic() + _UPKEEP_EVERY
-        self._retry_at = 0.0
+        self._lock = threading.Lock()
+        self._gathered = Batch()  # Newer versions replace older ones here, however long the thread is stuck.
+        self._taken = Batch()  # By the thread, which keeps it until it is stored.
+        self._waiters: list[Future[None]] = []
+        self._stored_at = self._unrolled = 0
+        self._upkeep_due = self._retry_at = 0.0
         self._busy_since: float | None = None
         self._write_error: str | None = None
         self._upkeep_error: str | None = None
@@ -60,31 +60,37 @@ class LedgerRecorder:
 
     @property
     def error(self) -> str | None:
-        if (since := self._busy_since) is not None and time.monotonic() - since >= _PATIENCE:
-            return self._silence
-        return self._write_error or self._upkeep_error or self._ledger.database.damage
+        stuck = (since := self._busy_since) is not None and time.monotonic() - since >= _PATIENCE
+        cause = (self._silence if stuck else None) or self._write_error
+        if self.full:
+            return f"{cause or 'the ledger is too slow'}; no task is placed until it catches up"
+        return cause or self._upkeep_error or self._ledger.database.damage
 
     @property
     def backlog(self) -> int:
-        return self._recorded - self._stored
+        with self._lock:
+            return len(self._taken) + len(self._gathered)
+
+    @property
+    def full(self) -> bool:
+        """Nothing more should be started, or memory would run out and the whole backlog be lost."""
+        return self.backlog >= LARGEST_BACKLOG
 
     def record(self, journal: Journal) -> None:
-        if journal.apps or journal.intervals:
-            self._recorded += len(journal.apps) + len(journal.intervals)
-            self._queue.append(journal)
-        self._seen_at = journal.at
+        with self._lock:
+            self._gathered.add(journal)
 
     def measure(self, measurements: Iterable[Measurement]) -> None:
-        if reports := list(measurements):
-            self._recorded += len(reports)
-            self._queue.append(reports)
+        with self._lock:
+            self._gathered.measure(measurements)
 
     async def flush(self) -> None:
         """Raises `LedgerError` if the write fails. What was recorded is still written later."""
         if not self.backlog:
             return
         done: Future[None] = Future()
-        self._queue.append(done)
+        with self._lock:
+            self._waiters = [*(waiter for waiter in self._waiters if not waiter.cancelled()), done]
         self._hurry.set()
         try:
             await asyncio.wait_for(asyncio.wrap_future(done), _PATIENCE)
@@ -100,44 +106,33 @@ class LedgerRecorder:
         while not stopping:
             self._hurry.wait(_RETRY_PAUSE if self._write_error else _PAUSE)
             self._hurry.clear()
-            # Read before the queue is, so that the ledger never claims to have seen more than it holds.
-            stopping, self._batch.at = self._stopping, self._seen_at
-            waiters = self._drain_queue()
-            has_news = self._batch or self._batch.at > self._stored_at + (0 if stopping else SECOND)
+            with self._lock:
+                stopping, waiters, self._waiters = self._stopping, self._waiters, []
+            seen_at = max(self._taken.at, self._gathered.at)
+            has_news = self.backlog or seen_at > self._stored_at + (0 if stopping else SECOND)
             if has_news and (stopping or time.monotonic() >= self._retry_at):
                 before = time.thread_time()
                 self._write_error = self._attempt(self._store, self._write_error)
                 # A full disk refuses a backlog only once it is encoded, which takes the scheduler's CPU.
                 if self._write_error and (spent := time.thread_time() - before) > _PAUSE:
                     self._retry_at = time.monotonic() + 10 * spent
-            for waiter in waiters:
+            for waiter in filter(Future.set_running_or_notify_cancel, waiters):
                 if self._write_error:
                     waiter.set_exception(LedgerError(self._write_error))
                 else:
                     waiter.set_result(None)
-            due = time.monotonic() >= self._upkeep_due or self._stored - self._rolled >= _ROLL_UP_AFTER
-            if due and not self._write_error and not stopping:
+            due = time.monotonic() >= self._upkeep_due or self._unrolled >= _ROLL_UP_AFTER
+            # A standby has stored nothing, and must leave the leader's ledger alone.
+            if due and self._stored_at and not self._write_error and not stopping:
                 self._upkeep_error = self._attempt(self._keep_up, self._upkeep_error)
-
-    def _drain_queue(self) -> list[Future[None]]:
-        waiters = []
-        for _ in range(len(self._queue)):
-            match self._queue.popleft():
-                case Journal() as journal:
-                    self._batch.add(journal)
-                    self._batched += len(journal.apps) + len(journal.intervals)
-                case list() as reports:
-                    self._batch.measure(reports)
-                    self._batched += len(reports)
-                case waiter if waiter.set_running_or_notify_cancel():
-                    waiters.append(waiter)
-        return waiters
 
     def _attempt(self, step: Callable[[], None], earlier_error: str | None) -> str | None:
         self._busy_since = time.monotonic()
         try:
             step()
-        except Exception as error:  # The thread must outlive anything, or the queue would be lost in silence.
+        except (
+            Exception
+        ) as error:  # The thread must outlive anything, or the backlog would be lost in silence.
             self.fenced |= isinstance(error, FencedError)
             expected = isinstance(error, LedgerError)
             message = str(error) if expected else f"the ledger could not be written: {error!r}"
@@ -151,14 +146,21 @@ class LedgerRecorder:
         return None
 
     def _store(self) -> None:
-        self._ledger.store(self._batch)
-        self._stored, self._stored_at, self._batch = self._batched, self._batch.at, Batch()
+        if self._taken:  # It was refused before.
+            self._store_taken()
+        with self._lock:
+            self._taken, self._gathered = self._gathered, Batch()
+        self._store_taken()
+
+    def _store_taken(self) -> None:
+        self._ledger.store(self._taken)
+        self._unrolled += len(self._taken)
+        self._stored_at, self._taken = max(self._stored_at, self._taken.at), Batch()
 
     def _keep_up(self) -> None:
-        self._rolled, self._upkeep_due = self._stored, time.monotonic() + _UPKEEP_EVERY
-        self._ledger.roll_up()
-        if (
-            self._retention is not None
-            and self._ledger.prune(self._stored_at - self._retention) == PRUNED_AT_ONCE
-        ):
-            self._upkeep_due = time.monotonic() + _RETRY_PAUSE  # There may be more.
+        self._unrolled, self._upkeep_due = 0, time.monotonic() + _UPKEEP_EVERY
+        more = self._ledger.roll_up()
+        if self._retention is not None and not more:
+            more = self._ledger.prune(self._stored_at - self._retention) == PRUNED_AT_ONCE
+        if more:
+            self._upkeep_due = time.monotonic() + _PAUSE
