@@ -9,10 +9,10 @@ from tests.support.control_plane import free_port
 from tests.support.kube_objects import PODS, eventually, pod
 
 
-def with_access(kubeconfig, use, **options):
+def with_access(kubeconfig, use):
     async def run():
         async with connect(str(kubeconfig)) as api:
-            return await use(ClusterAccess(api, **options))
+            return await use(ClusterAccess(api))
 
     return asyncio.run(run())
 
@@ -65,7 +65,8 @@ def test_many_requests_with_one_token_cost_one_review(installed, scheduler):
     assert eventually(lambda: reviews_so_far(installed.plane) - before) == 1
 
 
-def test_a_right_that_is_taken_away_stops_working(installed, scheduler):
+def test_a_right_that_is_taken_away_stops_working(installed, scheduler, monkeypatch):
+    monkeypatch.setattr("fairfill.kube.access.REMEMBER_SECONDS", 0.1)
     plane = installed.plane
     token = plane.token_for("default", "hub")
     plane.kubectl(
@@ -84,9 +85,25 @@ def test_a_right_that_is_taken_away_stops_working(installed, scheduler):
             await asyncio.sleep(0.05)
         return caller
 
-    assert not with_access(
-        scheduler, lambda access: asyncio.wait_for(follow(access), 60), remember_seconds=0.1
-    ).sees_all
+    assert not with_access(scheduler, lambda access: asyncio.wait_for(follow(access), 60)).sees_all
+
+
+def test_a_flood_of_made_up_tokens_does_not_shut_out_a_known_caller(installed, scheduler, monkeypatch):
+    monkeypatch.setattr("fairfill.kube.access.REMEMBER_SECONDS", 0)
+    monkeypatch.setattr("fairfill.kube.access.MOST_REMEMBERED", 10)
+    token = installed.plane.token_for("default", "auditor")
+
+    async def flood(access):
+        await access.identify(token)
+        for wave in "ab":
+            tokens = [*(f"{wave}{index}" for index in range(100)), token]
+            answers = await asyncio.gather(*map(access.identify, tokens), return_exceptions=True)
+        return answers
+
+    *_, last_made_up, known = with_access(scheduler, flood)
+
+    assert isinstance(last_made_up, AccessUnavailable)
+    assert known.sees_all
 
 
 def test_nobody_is_let_in_while_the_api_server_is_away(installed):

@@ -1,8 +1,5 @@
 import json
-import ssl
-from contextlib import closing
 from functools import partial
-from http.client import HTTPSConnection
 
 import pytest
 
@@ -191,6 +188,9 @@ def test_while_the_webhook_is_down_only_our_pods_are_refused(installed, ann):
             lambda: ann.tries(PODS, pod("named")),
             lambda: make_unnamed(ann, "team-a", {}),
             lambda: ann.tries(DEPLOYMENTS, workload("Deployment", "named")),
+            lambda: ann.tries(
+                DEPLOYMENTS, workload("Deployment", "stamped", CLAIMING_ANN, "default-scheduler")
+            ),
         ):
             with pytest.raises(Refused, match="failed calling webhook"):
                 ours()
@@ -224,22 +224,3 @@ def test_yunikorns_settings_apply_at_once_and_bad_ones_are_refused(installed, bo
     eventually(bob_is_trusted)
     installed.plane.delete(f"{HERE}/configmaps/yunikorn-configs")
     eventually(lambda: not bob_is_trusted())
-
-
-def test_what_is_not_a_review_of_a_pod_gets_a_plain_refusal(installed):
-    trust = ssl.create_default_context(
-        cadata=installed.plane.get(f"{HERE}/configmaps/fairfill-ca")["data"]["ca.crt"]
-    )
-    trust.check_hostname = False
-
-    def ask(body):
-        with closing(HTTPSConnection("127.0.0.1", installed.ports["webhook"], context=trust)) as connection:
-            connection.request("POST", "/admit", body)
-            response = connection.getresponse()
-            return response.status, response.read()
-
-    assert [ask(body)[0] for body in ("", "{}", '{"request": {"object": {"a": ' + "[" * 50_000)] == [400] * 3
-    for odd in ({"spec": 7}, {"spec": {"template": {"metadata": {"annotations": ["a"]}}}}):
-        request = {"uid": "1", "kind": {"kind": "Job"}, "namespace": "default", "object": odd}
-        assert json.loads(ask(json.dumps({"request": request}))[1])["response"]["allowed"] is False
-    assert "Traceback" not in installed.log("webhook")

@@ -184,6 +184,12 @@ def test_the_agent_keeps_to_its_own_node_and_uninstalling_leaves_the_node_as_it_
             n1.patch(f"{PODS}/batch/status", {"status": {"message": "seen"}})
             eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "batch"}}
             plane.request("POST", f"{PODS}/batch/eviction", eviction, token=n1.token, dryRun="All")
+            for name, answer in (("elsewhere", "only the pods on its own node"), ("gone", "^404")):
+                eviction["metadata"]["name"] = name
+                with pytest.raises(Refused, match=answer):
+                    plane.request("POST", f"{PODS}/{name}/eviction", eviction, token=n1.token, dryRun="All")
+            with pytest.raises(Refused, match="no labels"):
+                n1.patch(f"{NODES}/n1/status", {"metadata": {"labels": {"pool": "payments"}}})
             for path in (f"{NODES}/n2", f"{PODS}/elsewhere"):
                 with pytest.raises(Refused, match="only its own node"):
                     n1.patch(f"{path}/status", {"status": {"phase": "Running"}})

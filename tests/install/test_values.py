@@ -1,12 +1,14 @@
 import json
 import subprocess
+from functools import partial
 
 import pytest
 
 from fairfill.client.api import ApiError, Client
+from fairfill.kube.names import STAND_IN
 from tests.support.chart import APPS, CHART, HERE, REGISTRATION, helm_command
 from tests.support.control_plane import Refused
-from tests.support.kube_objects import PODS, eventually, pod
+from tests.support.kube_objects import PODS, container, eventually, pod
 
 ENABLE = "yunikorn.apache.org/namespace.enableYuniKorn"
 
@@ -74,6 +76,58 @@ def test_no_account_may_do_more_than_its_work(installed):
         assert not may(plane, component, "patch", "pods")
         assert not may(plane, component, "update", "leases.coordination.k8s.io", "kube-system")
         assert may(plane, component, "create", "pods/binding") == (component == "scheduler")
+
+
+def stand_in(**spec):
+    return pod("stand-in", labels={STAND_IN: "true"}, **{"automountServiceAccountToken": False, **spec})
+
+
+def projecting(**source):
+    return [{"name": "v", "projected": {"sources": [source]}}]
+
+
+def test_the_scheduler_may_create_a_stand_in_with_a_mesh_sidecar_but_no_pod_with_powers(installed):
+    token = installed.plane.token_for("fairfill", "fairfill-scheduler")
+    create = partial(installed.plane.request, "POST", PODS, token=token, dryRun="All")
+    sidecar = container("mesh", securityContext={"capabilities": {"add": ["NET_ADMIN"]}})
+    secret = {"secretKeyRef": {"name": "s", "key": "k"}}
+
+    create(
+        stand_in(
+            serviceAccountName="default",
+            initContainers=[sidecar],
+            volumes=projecting(serviceAccountToken={"path": "t", "audience": "mesh"}),
+        )
+    )
+    for body in (
+        pod("plain", automountServiceAccountToken=False),
+        stand_in(nodeName="n1"),
+        stand_in(schedulerName="default-scheduler"),
+        stand_in(serviceAccountName="ann"),
+        stand_in(automountServiceAccountToken=True),
+        stand_in(hostPID=True),
+        stand_in(volumes=[{"name": "v", "hostPath": {"path": "/data"}}]),
+        stand_in(volumes=[{"name": "v", "secret": {"secretName": "s"}}]),
+        stand_in(volumes=projecting(secret={"name": "s"})),
+        stand_in(containers=[container(env=[{"name": "A", "valueFrom": secret}])]),
+        stand_in(initContainers=[container("init", securityContext={"privileged": True})]),
+    ):
+        with pytest.raises(Refused, match=r"ValidatingAdmissionPolicy 'fairfill-scheduler'.*stand-in"):
+            create(body)
+
+
+def test_the_webhook_cannot_widen_its_own_registration(installed):
+    token = installed.plane.token_for("fairfill", "fairfill-webhook")
+    for path, value in (
+        ("rules/0/resources", ["secrets"]),
+        ("matchConditions", []),
+        ("clientConfig/service/name", "x"),
+    ):
+        change = [{"op": "replace", "path": f"/webhooks/0/{path}", "value": value}]
+        with pytest.raises(Refused, match="only the certificates"):
+            installed.plane.request(
+                "PATCH", REGISTRATION, change, "application/json-patch+json", token, dryRun="All"
+            )
 
 
 def test_taking_yunikorns_name_takes_its_namespaces_and_an_upgrade_keeps_the_certificates(changeable):

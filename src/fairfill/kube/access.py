@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import time
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -24,7 +25,7 @@ MOST_REMEMBERED = 20_000
 MOST_AT_ONCE = 64  # Anybody can send tokens, and each new one costs the API server a request.
 
 _ABOUT_THE_TOKEN = "authentication.kubernetes.io/"
-_NODE_NAME = _ABOUT_THE_TOKEN + "node-name"
+NODE_NAME = _ABOUT_THE_TOKEN + "node-name"
 
 
 class _User(Part):
@@ -47,16 +48,17 @@ class _Review(Part):
 class _Memory(Generic[T]):
     """Recent answers. Callers who ask the same thing at once share one request, and failures are not kept."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._answers: dict[Hashable, tuple[float, T]] = {}  # Oldest first.
+    def __init__(self) -> None:
+        # Each is oldest first. They are apart so that a flood of made-up tokens pushes out no good one.
+        self._yes: OrderedDict[Hashable, tuple[float, T]] = OrderedDict()
+        self._no: OrderedDict[Hashable, tuple[float, T]] = OrderedDict()
         self._asking: dict[Hashable, asyncio.Future[T]] = {}
 
     async def recall(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-        if (known := self._answers.get(key)) and known[0] > time.monotonic():
+        if (known := self._yes.get(key) or self._no.get(key)) and known[0] > time.monotonic():
             return known[1]
         if key not in self._asking:
-            if len(self._asking) >= MOST_AT_ONCE:
+            if len(self._asking) >= MOST_AT_ONCE and key not in self._yes:
                 raise AccessUnavailable("too many tokens are being checked")
             self._asking[key] = asyncio.ensure_future(ask())
             self._asking[key].add_done_callback(lambda _: self._keep(key))
@@ -64,20 +66,22 @@ class _Memory(Generic[T]):
 
     def _keep(self, key: Hashable) -> None:
         answer = self._asking.pop(key)
-        self._answers.pop(key, None)
         if not answer.cancelled() and answer.exception() is None:
-            self._answers[key] = time.monotonic() + self._seconds, answer.result()
-            if len(self._answers) > MOST_REMEMBERED:
-                del self._answers[next(iter(self._answers))]
+            self._yes.pop(key, None)
+            self._no.pop(key, None)
+            answers = self._yes if answer.result() else self._no
+            answers[key] = time.monotonic() + REMEMBER_SECONDS, answer.result()
+            if len(answers) > MOST_REMEMBERED:
+                answers.popitem(last=False)
 
 
 class ClusterAccess:
     """Implements `Access`."""
 
-    def __init__(self, api: Api, remember_seconds: float = REMEMBER_SECONDS) -> None:
+    def __init__(self, api: Api) -> None:
         self._api = api
-        self._holders: _Memory[_User | None] = _Memory(remember_seconds)
-        self._grants: _Memory[bool] = _Memory(remember_seconds)
+        self._holders: _Memory[_User | None] = _Memory()
+        self._grants: _Memory[bool] = _Memory()
 
     async def identify(self, token: str) -> Caller | None:
         if not token or len(token) > LONGEST_TOKEN or not token.isascii():
@@ -87,7 +91,7 @@ class ClusterAccess:
         if user is None:
             return None
         # The API server vouches for this name: it is the node of the pod that the token was made for.
-        node = next(iter(user.extra.get(_NODE_NAME, ())), "")
+        node = next(iter(user.extra.get(NODE_NAME, ())), "")
         return Caller(
             user.username,
             user.groups,

@@ -39,6 +39,27 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ (first .).Re
 subjects: [{{ include "fairfill.subject" . }}]
 {{- end }}
 
+{{- define "fairfill.isCaller" -}}
+request.userInfo.username == 'system:serviceaccount:{{ (first .).Release.Namespace }}:{{ (first .).Release.Name }}-{{ last . }}'
+{{- end }}
+
+{{/* The start of a policy that narrows an account's rights where RBAC cannot. Its rules and validations follow. */}}
+{{- define "fairfill.policy" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {{- include "fairfill.metadata" . | nindent 2 }}
+spec:
+  policyName: {{ (first .).Release.Name }}-{{ last . }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{- include "fairfill.metadata" . | nindent 2 }}
+spec:
+  matchConditions:
+    - {name: caller, expression: {{ include "fairfill.isCaller" . | quote }}}
+{{- end }}
+
 {{- define "fairfill.image" -}}
 image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}

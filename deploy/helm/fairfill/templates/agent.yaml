@@ -89,7 +89,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "fairfill.metadata" $this | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
   - {apiGroups: [fairfill.io], resources: [reports], verbs: [create]}
@@ -102,29 +103,4 @@ rules:
     resources: [configmaps]
     resourceNames: [volcano-agent-configuration]
     verbs: [get, list, watch]
----
-# RBAC cannot say "only its own node", so this does.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {{- include "fairfill.metadata" $this | nindent 2 }}
-spec:
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status, pods/status]}
-  matchConditions:
-    - name: agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}-agent'
-  validations:
-    - expression: >-
-        (request.kind.kind == 'Node' ? request.name : oldObject.spec.?nodeName.orValue(''))
-        in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
-      reason: Forbidden
-      message: an agent may change only its own node and the pods on it
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {{- include "fairfill.metadata" $this | nindent 2 }}
-spec:
-  policyName: {{ .Release.Name }}-agent
-  validationActions: [Deny]
 {{- end }}

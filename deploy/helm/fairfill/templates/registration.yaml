@@ -41,6 +41,10 @@ down it refuses what is ours (Fail), and lets pass what only might be (Ignore).
   {{- if $.Values.webhook.routeNamespaces }}
     {{- $ours = printf "%s || (%s && %s)" $ours $routable $chosen }}
   {{- end }}
+  {{- if $kind.path }}
+    {{- /* A stamp that nobody checked would be believed if the template's pods ever came to us. */}}
+    {{- $ours = printf "%s || (%s.hasValue() && !(%s))" $ours (printf $stampOf $new) $exempt }}
+  {{- end }}
   {{- $hooks = append $hooks (dict "name" $kind.name "rules" $kind.rules "policy" "Fail" "conditions" (dict "changed" $changed "ours" $ours)) }}
   {{- $maybe := list }}
   {{- if $kind.path }}
@@ -57,6 +61,10 @@ down it refuses what is ours (Fail), and lets pass what only might be (Ignore).
 {{- $isConfig := printf "request.namespace == %q && request.name in ['yunikorn-defaults', 'yunikorn-configs']" (include "fairfill.configNamespace" .) }}
 {{- $configMaps := list (dict "apiGroups" (list "") "resources" (list "configmaps")) }}
 {{- $hooks = append $hooks (dict "name" "queues" "rules" $configMaps "policy" "Ignore" "conditions" (dict "ours" $isConfig)) }}
+{{- if .Values.agent.enabled }}
+  {{- $evictions := list (dict "apiGroups" (list "") "resources" (list "pods/eviction") "operations" (list "CREATE")) }}
+  {{- $hooks = append $hooks (dict "name" "evictions" "rules" $evictions "policy" "Fail" "conditions" (dict "agent" (include "fairfill.isCaller" (list . "agent")))) }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -67,6 +75,7 @@ webhooks:
   - name: {{ .name }}.fairfill.io
     admissionReviewVersions: [v1]
     sideEffects: None
+    reinvocationPolicy: IfNeeded
     failurePolicy: {{ .policy }}
     timeoutSeconds: {{ ternary 10 5 (eq .policy "Fail") }}
     clientConfig:
@@ -77,7 +86,7 @@ webhooks:
         path: /admit
     rules:
       {{- range .rules }}
-      - {{ merge (dict "apiVersions" (list "v1") "operations" $creates) . | toJson }}
+      - {{ merge (dict) . (dict "apiVersions" (list "v1") "operations" $creates) | toJson }}
       {{- end }}
     matchConditions:
       {{- range $name, $expression := .conditions }}

@@ -99,6 +99,9 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ include "fairfill.registration" . }}]
     verbs: [get, patch]
+  {{- if .Values.agent.enabled }}
+  - {apiGroups: [""], resources: [pods], verbs: [get]} # To see whose node an evicted pod is on.
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

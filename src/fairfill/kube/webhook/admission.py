@@ -1,16 +1,20 @@
 """Decides one request about a pod or a workload: what to change in it, or why to refuse it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from fairfill.kube import names
 from fairfill.kube.webhook.policy import Policy, User
 from fairfill.kubeclient.objects import Part
 
+T = TypeVar("T")
 Json = dict[str, Any]
+
+# Of each part that is decoded: annotations, owners and the caller. Kubernetes allows annotations 256 KiB.
+LARGEST_PART = 2**20
 
 # Where each kind keeps its pod. These are all the kinds whose pods the trusted, built-in controllers make.
 POD_PATHS = {
@@ -33,18 +37,38 @@ class Kind(Part):
 
 
 class Request(Part):
+    """Its parts stay as JSON until they are needed, since decoding can take fifty times their size."""
+
     uid: str
     kind: Kind
     namespace: str = ""
-    user_info: User = msgspec.field(default_factory=User)
-    object: Json | None = None
-    old_object: Json | None = None
+    name: str = ""
+    user_info: Raw = Raw()
+    object: Raw = Raw()
+    old_object: Raw = Raw()
+
+    @property
+    def user(self) -> User:
+        return _read_part("userInfo", self.user_info, User)
+
+
+class _Level(Part):
+    metadata: Raw = Raw()
+    spec: Raw = Raw()
+    template: Raw = Raw()
+    jobTemplate: Raw = Raw()  # As in POD_PATHS.
 
 
 class _Meta(Part):
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
-    owner_references: tuple[Kind, ...] = ()
+    labels: Raw = Raw()
+    annotations: Raw = Raw()
+    owner_references: Raw = Raw()
+
+
+class _Spec(Part):
+    scheduler_name: str = "default-scheduler"
+    node_name: str = ""
+    resource_claims: Raw = Raw()
 
 
 class _Stamp(Struct):
@@ -55,14 +79,16 @@ class _Stamp(Struct):
 class _Pod:
     """A pod or a template of one, with the JSON patch that is being built for it."""
 
-    def __init__(self, whole: Json, path: tuple[str, ...]) -> None:
+    def __init__(self, whole: Raw, path: tuple[str, ...]) -> None:
+        level = _read(whole, _Level)
         for key in path:
-            whole = msgspec.convert(whole.get(key) or {}, Json)
+            level = _read(getattr(level, key), _Level)
         self.patch: list[Json] = []
-        self.spec = msgspec.convert(whole.get("spec") or {}, Json)
-        self._has_metadata = bool(whole.get("metadata"))
-        meta = msgspec.convert(whole.get("metadata") or {}, _Meta)
-        self.labels, self.annotations, self.owners = meta.labels, meta.annotations, meta.owner_references
+        self.spec, meta = _read(level.spec, _Spec), _read(level.metadata, _Meta)
+        self._has_metadata = _is_given(level.metadata)
+        self._work = level.spec, meta.labels  # The API server writes equal objects as equal text.
+        self.annotations = _read_part("annotations", meta.annotations, dict[str, str])
+        self.owners = _read_part("ownerReferences", meta.owner_references, list[Kind])
         self.stamp = self.annotations.get(names.USER_INFO)
         self._prefix = "".join(f"/{key}" for key in path)
 
@@ -78,18 +104,18 @@ class _Pod:
 
     def does_the_same_as(self, other: "_Pod") -> bool:
         keys = (self.annotations.keys() | other.annotations.keys()) - {names.USER_INFO, _RESTARTED_AT}
-        return (self.spec, self.labels) == (other.spec, other.labels) and all(
+        return self._work == other._work and all(
             self.annotations.get(key) == other.annotations.get(key) for key in keys
         )
 
 
 def admit(request: Request, policy: Policy, namespace_annotations: Mapping[str, str]) -> list[Json]:
-    kind, user = request.kind.kind, request.user_info
-    if kind not in POD_PATHS or request.object is None:
+    kind, user = request.kind.kind, request.user
+    if kind not in POD_PATHS or not _is_given(request.object):
         return []
     pod = _Pod(request.object, POD_PATHS[kind])
-    old = _Pod(request.old_object, POD_PATHS[kind]) if request.old_object else None
-    named = pod.spec.get("schedulerName") in policy.options.scheduler_names
+    old = _Pod(request.old_object, POD_PATHS[kind]) if _is_given(request.old_object) else None
+    named = pod.spec.scheduler_name in policy.options.scheduler_names
     routed = (
         not named and _may_be_routed(kind, pod) and policy.routes(request.namespace, namespace_annotations)
     )
@@ -118,9 +144,9 @@ def admit(request: Request, policy: Policy, namespace_annotations: Mapping[str, 
 def _may_be_routed(kind: str, pod: _Pod) -> bool:
     """Keep in step with the chart's match conditions. Our own network may need a DaemonSet's pod."""
     return (
-        pod.spec.get("schedulerName", "default-scheduler") == "default-scheduler"
-        and not pod.spec.get("resourceClaims")
-        and not pod.spec.get("nodeName")
+        pod.spec.scheduler_name == "default-scheduler"
+        and not _is_given(pod.spec.resource_claims)
+        and not pod.spec.node_name
         and "DaemonSet" not in (kind, *(owner.kind for owner in pod.owners))
     )
 
@@ -130,7 +156,7 @@ def _stamp(pod: _Pod, user: User, policy: Policy) -> str:
         return _stamp_of(user)
     try:
         claimed = msgspec.json.decode(pod.stamp, type=_Stamp)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         shape = '{"user": "ann", "groups": ["research"]}'
         raise Refusal(f"the annotation {names.USER_INFO} must look like {shape}: {error}") from None
     if policy.trusts(user):
@@ -153,3 +179,17 @@ def _stamp_after_edit(kind: str, pod: _Pod, old: _Pod, user: User, policy: Polic
 
 def _stamp_of(user: User) -> str:
     return msgspec.json.encode(_Stamp(user.username, user.groups)).decode()
+
+
+def _is_given(raw: Raw) -> bool:
+    return len(raw) > 4 or bytes(raw) not in (b"", b"null", b"[]")
+
+
+def _read(raw: Raw, kind: type[T]) -> T:
+    return msgspec.json.decode(raw, type=kind) if _is_given(raw) else kind()
+
+
+def _read_part(name: str, raw: Raw, kind: type[T]) -> T:
+    if len(raw) > LARGEST_PART:
+        raise Refusal(f"{name}: is larger than {LARGEST_PART // 2**20} MiB")
+    return _read(raw, kind)

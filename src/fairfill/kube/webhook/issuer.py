@@ -88,9 +88,8 @@ class Issuer:
 
     def _serve(self, identity: Identity) -> None:
         if identity.pem != self._serving:
-            with tempfile.NamedTemporaryFile(
-                buffering=0
-            ) as file:  # The ssl module reads keys only from files.
+            # The ssl module reads keys only from files.
+            with tempfile.NamedTemporaryFile(buffering=0) as file:
                 file.write(identity.pem)
                 self.tls.load_cert_chain(file.name)
             self._serving = identity.pem

@@ -18,6 +18,7 @@ _ENABLE = YUNIKORN + "namespace.enableYuniKorn"
 class User(Part):
     username: str = ""
     groups: tuple[str, ...] = ()
+    extra: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
 
 
 class Options(Struct, frozen=True):
