@@ -1,5 +1,6 @@
 """Reads of workload B (5,000 applications, 50,000 allocations) over HTTP, from another process."""
 
+import asyncio
 import gzip
 import json
 import multiprocessing
@@ -12,7 +13,6 @@ from urllib.parse import urlsplit
 
 from bench._report import report
 from bench._workloads import NOW, workload_b
-from fairfill.model.records import Outcome
 from fairfill.runtime.engine import tune_collector
 from tests.support.api_site import P, Site
 
@@ -29,10 +29,19 @@ def serve(parent) -> None:
         site.save()
         site.ledger.roll_up()
         parent.send(site.url)
-        while task_ids := parent.recv():
-            site.end(*task_ids, outcome=Outcome.SUCCEEDED)
-            site.save()
-            parent.send("ended")
+        while path := parent.recv():
+            parent.send(site.wait(longest_stall(site.url, path)))
+
+
+async def longest_stall(url: str, path: str) -> float:
+    """The most milliseconds for which the request kept the engine from a step."""
+    request = asyncio.ensure_future(asyncio.to_thread(timed, url, path))
+    longest = 0.0
+    while not request.done():
+        began = time.thread_time()
+        await asyncio.sleep(0)
+        longest = max(longest, time.thread_time() - began)
+    return 1000 * longest
 
 
 def timed(url: str, path: str, **headers: str) -> tuple[float, bytes]:
@@ -78,10 +87,8 @@ def main() -> None:
     listing(f"the first time ({len(body) / 2**20:.0f} MiB)", first)
     listing("again", median(url, "/ws/v1/apps"))
     listing("again, gzip", median(url, "/ws/v1/apps", **{"Accept-Encoding": "gzip"}))
-    server.send([f"app-{index}-0" for index in range(0, 5000, 10)])
-    server.recv()
-    listing("after a tenth have changed", timed(url, "/ws/v1/apps")[0])
 
+    stalls = {}
     for what, path in {
         "A page of 100 of one queue's applications": "/ws/v1/apps?queue=root.p3&limit=100",
         "One application, with its tasks": f"{P}/application/app-7",
@@ -91,8 +98,13 @@ def main() -> None:
         "The overview": "/ws/v1/overview",
         "Metrics": "/ws/v1/metrics",
         "10,000 events": "/ws/v1/events/batch",
+        "The state dump": "/debug/fullstatedump",
     }.items():
         report(f"{what}: first, and again", f"{timed(url, path)[0]:.0f}, {median(url, path):.0f} ms")
+        server.send(path)
+        stalls[what] = server.recv()
+    worst = max(stalls, key=stalls.get)
+    report(f"The loop's longest hold by any of those: {worst.lower()}", f"{stalls[worst]:.0f} ms")
     server.send(None)
     child.join()
 
