@@ -87,6 +87,15 @@ def test_an_agent_config_is_checked_alone_or_beside_queues(check):
     assert (both.returncode, "is not a queue name" in both.stderr) == (1, True)
 
 
+@pytest.mark.parametrize("command", ["check /dev/zero", "replay /dev/zero", "replay log --nodes /dev/zero"])
+def test_an_endless_file_is_refused_under_a_memory_cap(command):
+    program = Path(sys.executable).with_name("fairfill")
+    done = subprocess.run(
+        ["prlimit", f"--as={2**30}", program, *command.split()], capture_output=True, text=True
+    )
+    assert re.fullmatch("fairfill: /dev/zero: .* the limit of .*\n", done.stderr)
+
+
 def lands_in(builtin, user, queue="", **tags):
     app = AppSpec("app", user, 0, queue=queue, tags={**tags, **account_tags(user)})
     return Scheduler(parse_config("", builtin=builtin).partition).route(app).queue

@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
@@ -10,11 +12,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairfill.config.access import read_acl
 from fairfill.config.loading import parse_config
 from fairfill.config.outline import outline
-from fairfill.config.problems import ConfigError
+from fairfill.config.problems import ConfigError, Findings, Place
 from fairfill.model.durations import NEVER, format_duration, parse_duration
+from fairfill.model.queues import Acl
 from fairfill.model.resources import LARGEST_AMOUNT, format_amount, parse_amount, parse_quantity
+from tests.support.queue_files import FUZZ
 
 FILES = [case["config"] for case in json.loads(Path(__file__).with_name("configs.json").read_text())]
 ODD_VALUES = [
@@ -38,6 +43,7 @@ ODD_VALUES = [
     ),
 ]
 NOISE = [*b"\t\n\r :-[]{},&*!|>'\"%@`#?<\\\0\xff", b"\n---\n", b"<<: ", b"!!binary ", b"&a ", b"*a", b"!%ff "]
+NOISE += [text.encode() for text in ("\xa0", "\u200b", "\u201c", "\ufeff", "\\ud83d\\ude00", "\\ud83d")]
 
 
 def loads_or_explains(text):
@@ -64,7 +70,7 @@ def test_any_value_in_any_place():
     parts = [holder[key] for document in documents for holder, key in slots(document)]
     keys = sorted({key for document in documents for _, key in slots(document) if isinstance(key, str)})
     verdicts = set()
-    for _ in range(2000):
+    for _ in range(2000 * FUZZ):
         document = json.loads(json.dumps(chance.choice(documents)))
         holder, key = chance.choice(list(slots(document)))
         if isinstance(holder, dict) and chance.random() < 0.4:
@@ -77,7 +83,7 @@ def test_any_value_in_any_place():
 def test_damaged_text():
     chance = random.Random(2)
     verdicts = set()
-    for _ in range(3000):
+    for _ in range(3000 * FUZZ):
         data = bytearray(chance.choice(FILES).encode())
         for _ in range(chance.randint(1, 3)):
             start, noise = chance.randint(0, len(data)), chance.choice(NOISE)
@@ -86,12 +92,48 @@ def test_damaged_text():
     assert verdicts == {True, False}
 
 
-@given(st.text("0123456789.eE+- mkKMGiunµhsd٣\n_/", max_size=12) | st.text())
-def test_quantities_and_durations_are_in_range_or_refused(text):
-    with suppress(ValueError):
-        assert 0 <= parse_amount("vcore", text) <= LARGEST_AMOUNT
-    with suppress(ValueError):
-        assert 0 <= parse_duration(text) < NEVER
+def test_quantities_and_durations_are_in_range_or_refused():
+    chance, read = random.Random(3), Counter()
+    pieces = [*"0019..eE+- _/\n\u0663\xb2kKMGunµhsmd", "Gi", "Ei", "ms", "99", "9" * 19, "9" * 40]
+    for _ in range(10_000 * FUZZ):
+        text = "".join(chance.choices(pieces, k=chance.randint(0, 5)))
+        with suppress(ValueError):
+            assert 0 <= parse_amount("vcore", text) <= LARGEST_AMOUNT
+            assert text.strip().isascii() and "-" not in text.lower().replace("e-", "")
+            read["quantities"] += 1
+        with suppress(ValueError):
+            assert 0 <= parse_duration(text) < NEVER
+            assert "-" not in text
+            read["durations"] += 1
+    assert min(read["quantities"], read["durations"]) > 50
+
+
+def test_a_duration_is_the_sum_of_its_parts():
+    chance = random.Random(4)
+    units = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+    for _ in range(300 * FUZZ):
+        parts = [(chance.randrange(1000), unit) for unit in chance.sample(list(units), chance.randint(1, 6))]
+        text = "".join(f"{number}{unit}" for number, unit in parts)
+        assert parse_duration(text) == sum(number * units[unit] for number, unit in parts)
+
+
+def test_an_acl_admits_only_whom_it_names_and_differs_from_yunikorns_only_with_a_warning():
+    chance, silent = random.Random(5), 0
+    for _ in range(5000 * FUZZ):
+        text = "".join(
+            chance.choices(["ann", "dev", " ", " ", ",", "*", "\t", ":", "1"], k=chance.randint(0, 6))
+        )
+        at = Place(Findings(), "file")
+        acl = read_acl(text, at)
+        assert acl.users | acl.groups <= set(re.split(r"[\s,]", text))
+        assert "*" in text or not acl.everyone
+        fields = text.split(" ")
+        if len(fields) <= 2 and not at.findings.errors and not at.findings.warnings:
+            silent += 1
+            users, groups = (frozenset(filter(None, field.split(","))) for field in [*fields, ""][:2])
+            everyone = "*" in fields or text.strip() == "*"
+            assert acl == (Acl(everyone=True) if everyone else Acl(users, groups)), repr(text)
+    assert silent > 1000
 
 
 @given(st.integers(0, 10**12), st.integers(0, 6), st.sampled_from([("", 1), ("k", 1000), ("Gi", 2**30)]))

@@ -1,6 +1,8 @@
 """Reloading from a real file."""
 
 import asyncio
+import os
+import threading
 from contextlib import asynccontextmanager
 
 from fairfill.config import live as live_module
@@ -84,6 +86,46 @@ def test_a_swapped_link_is_followed_as_in_a_mounted_configmap(tmp_path):
             assert changes == [["b", "c"]]
 
     asyncio.run(story())
+
+
+def test_a_pipe_in_the_files_place_blocks_nothing(tmp_path):
+    path = tmp_path / "queues.yaml"
+    path.write_text(FIRST)
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "file").write_text(SECOND)
+
+    async def story():
+        async with watching(path) as (live, changes):
+            await asyncio.sleep(0)
+            (tmp_path / "pipe").replace(path)
+            await until(lambda: "has become a pipe" in live.error)
+            (tmp_path / "file").replace(path)
+            await until(lambda: changes)
+
+    asyncio.run(story())
+
+
+def test_the_loop_runs_on_during_a_reload_and_any_failure_keeps_the_old_queues():
+    live, loop_ran = LiveConfig(parse_config(FIRST)), threading.Event()
+
+    def load():
+        assert loop_ran.wait(30)
+        raise MemoryError
+
+    async def story():
+        asyncio.get_running_loop().call_soon(loop_ran.set)
+        await live.reload(load)
+
+    asyncio.run(story())
+    assert (live.error, live.current) == ("could not be loaded: MemoryError()", parse_config(FIRST))
+
+
+def test_a_change_that_the_checksum_leaves_out_still_applies():
+    text = "{checksum: '', partitions: [{queues: [{name: %s, submitacl: '*'}]}]}"
+    live, changes = LiveConfig(parse_config(text % "a")), []
+    live.listeners.append(changes.append)
+    live.offer(lambda: parse_config(text % "b"))
+    assert [each.partition.root.children[0].name for each in changes] == ["b"]
 
 
 def test_going_back_to_the_same_text_clears_the_error_and_announces_nothing():

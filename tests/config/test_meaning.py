@@ -1,6 +1,9 @@
 """What a file that loads means, and which warnings it draws."""
 
+import json
+
 import pytest
+import yaml
 
 from fairfill.config.loading import parse_config
 from fairfill.model.durations import DAY, HOUR, SECOND
@@ -46,12 +49,24 @@ def one_queue(fields):
         CLEAN.replace("maxapplications: 10", "maxapplications: 10.0\n            properties:"),
         CLEAN.replace("max: {", "max: &m {", 1).replace("max: {vcore: 500m, memory: 1536Mi}", "max: *m"),
         CLEAN.replace("max: {", "max: &m {", 1).replace("max: {vcore: 500m,", "max: {<<: *m,"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.replace(" ", "\xa0"),
+        CLEAN.replace("\n", "\xa0\n").replace("vcore", "\u200bvcore"),
+        CLEAN.replace("'*'", "\u2018*\u2019").replace("default", "\u201cdefault\u201d"),
+        json.dumps(yaml.safe_load(CLEAN) | {"checksum": "\N{ROCKET}"}),
+        CLEAN + "extra: {log.level: INFO}\ndeadlockdetectionenabled: false\ndeadlocktimeoutseconds: 60\n",
     ],
-    ids=range(15),
+    ids=range(21),
 )
 def test_a_file_as_people_type_it_means_what_the_clean_one_does(typed):
     assert typed != CLEAN
     assert parse_config(typed).partition == parse_config(CLEAN).partition
+
+
+def test_what_only_looks_right_draws_a_warning_unless_it_is_in_a_comment():
+    assert "queues.yaml:2: has no-break" in only_warning(parse_config(CLEAN.replace("name: d", "name:\xa0d")))
+    assert "queues.yaml:5: the curly" in only_warning(parse_config(CLEAN.replace("'*'", "\u2018*\u2019")))
+    assert not parse_config("# Attention\xa0!\n" + CLEAN).warnings
 
 
 @pytest.mark.parametrize("name", ["no", "007", "1e3", "true", "0x10", "2024-01-01", "12:30", "1_000"])
@@ -80,6 +95,7 @@ def test_root_is_inserted_and_takes_the_partitions_limits():
         ("ann, *", Acl(everyone=True), None),
         ("ann, bob", Acl(frozenset({"ann", "bob"})), "YuniKorn misreads it"),
         ("ann dev\\n", Acl(frozenset({"ann"}), frozenset({"dev"})), "YuniKorn misreads it"),
+        ("ann\\t*", Acl(everyone=True), "YuniKorn misreads it"),
         ("ann,*", Acl(frozenset({"ann"})), "'*' is not a user name"),
         ("system:serviceaccount:a:b", Acl(frozenset({"system:serviceaccount:a:b"})), "YuniKorn drops"),
         (" system:authenticated", Acl(groups=frozenset({"system:authenticated"})), "YuniKorn drops"),
@@ -192,6 +208,10 @@ def test_reading_cpu_as_vcore_never_refuses_a_file_that_yunikorn_loads(child):
 def rule(text, queues="- name: a"):
     loaded = parse_config(queue_file(queues, f"placementrules: [{text}]"))
     return loaded.partition.rules[0], loaded
+
+
+def test_a_tag_that_no_application_has_draws_a_warning():
+    assert "never matches; did you mean namespace?" in only_warning(rule("{name: tag, value: namespaces}")[1])
 
 
 def test_deny_denies_in_any_case():

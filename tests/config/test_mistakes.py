@@ -42,7 +42,8 @@ def test_all_errors_come_at_once_in_file_order_with_no_echoes():
         ("submitacl: [ann]", "must be a single value, but is a list"),
         ("maxapplications: '3'", "remove the quotes"),
         ("parent: 'true'", "remove the quotes"),
-        ("resources: {max: {vcore: }}", "'' is not a quantity"),
+        ("resources: {max: {vcore: }}", "has no amount"),
+        ("resources: {max: {vcore: 1,000}}", "no comma in the number"),
         ("resources: {max: {vcore: 0.0001}}", "finer than a millicore"),
         ("resources: {max: {nvidia.com/gpu: 0.5}}", "is not a whole number"),
         ("resources: {max: {memory: 1.5}}", "add a unit such as Gi"),
@@ -95,7 +96,8 @@ def test_other_partitions_are_validated_too():
     [
         ("partitions:\n\t- name: default\n", "queues.yaml:2: is not valid YAML"),
         (queue_file().replace("'*'", "*"), "quote a star"),
-        (queue_file().replace("name: d", "name:\xa0d"), "replace the no-break space on line 2"),
+        (queue_file().replace("- name: r", "\u2013 name: r"), "retype the dash on line 4"),
+        (queue_file() + "\x1a", "queues.yaml:7: is not text: it holds the control character U+001A"),
         ("partitions: *gone", "has no complete anchor"),
         ("partitions: &loop [*loop]", "has no complete anchor"),
         ("partitions: {{ .Values.queues }}", "render {{ templates }} first"),
@@ -114,6 +116,14 @@ def filtered(pattern, rules=1):
     return queue_file(partition=f"placementrules: [{rule * rules}]")
 
 
+def numbered(prefix, count):
+    return {f"{prefix}{number}": 1 for number in range(count)}
+
+
+def numbered_queues(count):
+    return "".join(f"- name: q{number}\n" for number in range(count))
+
+
 def alias_bomb(seed):
     levels = "".join(f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 10)}]\n" for n in range(1, 5))
     return f"l0: &l0 {seed}\n{levels}"
@@ -122,19 +132,25 @@ def alias_bomb(seed):
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
-        ("#" * (MAX_BYTES + 1), "4 MiB"),
+        ("#" * (MAX_BYTES + 1), "16 MiB"),
         ("[" * 1_000_000, "100 levels"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200)), "100 levels"),
-        (alias_bomb(f"[{'x,' * 100}]"), "400,000 values"),
-        (alias_bomb("x" * 100_000), "400,000 values"),
+        (alias_bomb(f"[{'x,' * 100}]"), "1,000,000 values"),
+        (alias_bomb("x" * 100_000), "1,000,000 values"),
         (queue_file("[{name: q, queues: " * 40 + "[]" + "}]" * 40), "32 levels"),
         (queue_file(root=f"properties: {dict.fromkeys(range(300), 1)}"), "256 entries"),
         (queue_file(partition=f"placementrules: [{'{name: user},' * 1001}]"), "1,000 rules"),
         (queue_file(f"[{'{name: q},' * 20_000}]"), "20,000 queues"),
         (filtered("(a|b)" * 30_000), "100,000 characters"),
         (filtered(r"\pL{40}", rules=100), "1,000,000 instructions"),
+        (
+            queue_file(f"- {{name: a, resources: {{max: {numbered('a.io/', 129)}}}}}"),
+            "128 different resources",
+        ),
+        (queue_file(numbered_queues(4000), root=f"properties: {numbered('key', 256)}"), "1,000,000 settings"),
+        (queue_file(root=f"adminacl: {'a,' * 10**6}"), "1,000,000 settings"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_input_past_a_limit_is_refused_and_the_limit_is_named(text, limit):
     assert f"limit of {limit}" in only_error(text)

@@ -119,6 +119,12 @@ def test_without_configmaps_the_built_in_queues_apply_quietly():
     assert ([rule.value for rule in loaded.partition.rules], loaded.warnings) == (["namespace"], ())
 
 
+def test_gzip_files_that_were_joined_are_read_to_the_end():
+    parts = b"".join(gzip.compress(line.encode()) for line in OURS.splitlines(keepends=True))
+    loaded = config_from_configmaps([configmap(binary={"queues.yaml.gz": base64.b64encode(parts).decode()})])
+    assert loaded.checksum == parse_config(OURS).checksum
+
+
 def test_the_policy_group_names_the_key_and_gzip_overrides_text():
     data = {"service.policyGroup": "prod", "prod.yaml": OTHER, "queues.yaml": OTHER}
     loaded = config_from_configmaps([configmap(data=data, binary={"prod.yaml.gz": zipped(OURS.encode())})])
@@ -133,7 +139,7 @@ def test_the_policy_group_names_the_key_and_gzip_overrides_text():
         ({"queues.yaml": queue_file("- name: a.b")}, None, r"yunikorn-configs\[queues.yaml\]:7: "),
         (None, {"queues.yaml.gz": "bm90IGd6aXA="}, "is not gzipped"),
         (None, {"queues.yaml.gz": zipped(OURS.encode())[:40]}, "is cut short"),
-        (None, {"queues.yaml.gz": zipped(bytes(5 * 2**20))}, "limit of 4 MiB"),
+        (None, {"queues.yaml.gz": zipped(bytes(17 * 2**20))}, "limit of 16 MiB"),
     ],
     ids=["setting", "queues", "not gzip", "cut short", "bomb"],
 )

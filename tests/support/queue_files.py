@@ -1,11 +1,14 @@
 """Short ways to write queue files in tests, and to read what came of them."""
 
+import os
 from textwrap import dedent, indent
 
 import pytest
 
 from fairfill.config.loading import parse_config
 from fairfill.config.problems import ConfigError
+
+FUZZ = int(os.environ.get("FAIRFILL_TEST_FUZZ", "1"))  # Multiplies the examples that files are fuzzed with.
 
 
 def queue_file(children="", partition="", root=""):

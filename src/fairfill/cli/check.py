@@ -27,6 +27,9 @@ def check(
     namespace: Annotated[str | None, typer.Option(help="The application's namespace.")] = None,
     queue: Annotated[str | None, typer.Option(help="The queue that the application asks for.")] = None,
     parent_queue: Annotated[str | None, typer.Option(help="The namespace's parentqueue annotation.")] = None,
+    one_machine: Annotated[
+        bool, typer.Option("--one-machine", help="Read an agent config as `fairfill serve` would.")
+    ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
     schema: Annotated[
         bool,
@@ -42,8 +45,11 @@ def check(
       fairfill check queues.yaml
       fairfill check values.yaml --user ann --group dev --namespace etl
     """
+    import gc
+
     from fairfill.config.agent import is_agent_config, parse_agent_config
-    from fairfill.config.loading import holds_queues, parse_config
+    from fairfill.config.agent_document import DEFAULTS, MACHINE_DEFAULTS
+    from fairfill.config.loading import config_from_documents, holds_queues
     from fairfill.config.outline import outline
     from fairfill.config.prices import holds_prices, parse_prices
     from fairfill.config.problems import Findings, Problem, Source, read_file
@@ -51,22 +57,23 @@ def check(
     from fairfill.model.specs import AppSpec
     from fairfill.model.text import printable
 
-    name, data = (
-        ("stdin", read_file(Path("/dev/stdin"))) if str(file) == "-" else (str(file), read_file(file))
-    )
-    documents = read_documents(data, Source(name), Findings())
+    gc.disable()  # Nearly all that is made here is kept until the end.
+    name = "stdin" if str(file) == "-" else str(file)
+    data = read_file(Path("/dev/stdin") if str(file) == "-" else file)
+    findings = Findings()
+    documents = read_documents(data, Source(name), findings)
     lines: list[str] = []
     warnings: list[Problem] = []
     # One file of Helm values can hold both kinds.
     if for_agent := is_agent_config(documents):
-        config = parse_agent_config(data, name)
+        config = parse_agent_config(data, name, MACHINE_DEFAULTS if one_machine else DEFAULTS)
         lines.append(f"{name}: a valid agent config (nodesConfig entries: {len(config.by_node)})")
         warnings += config.warnings
     if holds_prices(documents) and not (for_agent or holds_queues(documents)):
         prices = parse_prices(data, name)
         lines.append(f"{name}: valid prices (instance types: {len(prices.instance_types)})")
     elif holds_queues(documents) or not for_agent:
-        loaded = parse_config(data, name)
+        loaded = config_from_documents(documents, data, name, findings)
         lines += outline(loaded.partition)
         warnings += loaded.warnings
         if any(option is not None for option in (user, group, namespace, queue, parent_queue)):

@@ -23,6 +23,9 @@ _REGEX_SIGN = re.compile(r"[\^$*+?()\[{}|]")
 
 
 def read_acl(text: str, at: Place) -> Acl:
+    if not text:
+        return Acl()
+    at.count_settings(text.count(",") + 1)
     # A space beside a comma belongs to the list, unless the star for all groups follows it.
     tidy = re.sub(r" ,", ",", re.sub(r", (?!\*$)", ",", re.sub(r"\s+", " ", text).rstrip()))
     fields = tidy.split()
@@ -31,11 +34,11 @@ def read_acl(text: str, at: Place) -> Acl:
         at.error(f"{quoted(text)} has {len(fields)} parts, but an ACL has users and then groups", fix)
         return Acl()
     users, groups = ["", *fields] if len(fields) == 1 and tidy[0] == " " else [*fields, "", ""][:2]
-    if WILDCARD in (users, groups):
-        return Acl(everyone=True)
-    if text.count(" ") < 2 and text.rstrip(" ") != f"{users} {groups}".rstrip(" "):
+    if fields != [WILDCARD] and text.count(" ") < 2 and text.rstrip(" ") != f"{users} {groups}".rstrip(" "):
         reading = f"users [{users[:80]}] and groups [{groups[:80]}]"
         at.warn(f"{quoted(text)} means {reading}, whereas YuniKorn misreads it", "remove the extra space")
+    if WILDCARD in (users, groups):
+        return Acl(everyone=True)
     return Acl(_acl_names(users, "user", at), _acl_names(groups, "group", at))
 
 

@@ -39,6 +39,7 @@ def read_limits(
             for position, name in enumerate(names):
                 _check_name(kind, name, own, place / f"{kind}s" / position)
                 own[kind, name] = _within_ancestors(kind, name, allowance, above, place)
+                place.count_settings(1 + len(own[kind, name].max))
         named_group = named_group or any(name != WILDCARD for name in block.groups)
         if WILDCARD in block.groups and not named_group:
             fix = "put a limit for a named group above it, or use the queue's maximum"

@@ -5,14 +5,14 @@ import errno
 import fcntl
 import logging
 import signal
+import stat
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from fairfill.config.builtin import KUBERNETES
-from fairfill.config.loading import BUILT_IN, LoadedConfig, parse_config
+from fairfill.config.loading import BUILT_IN, LoadedConfig, load_config
 from fairfill.config.partitions import DEFAULT
-from fairfill.config.problems import ConfigError, Problem, read_file
+from fairfill.config.problems import ConfigError, Problem
 
 log = logging.getLogger(__name__)
 
@@ -33,23 +33,28 @@ class LiveConfig:
             loaded = load()
             if not any(each["name"] == DEFAULT for each in loaded.document["partitions"]):
                 raise ConfigError(Problem(loaded.source, cause=f"has no partition named {DEFAULT}"))
-        except ConfigError as error:
-            if str(error) != self.error:
-                log.error("The queues stay as they were, because the change was refused:\n%s", error)
-            self.error = str(error)
+        except Exception as error:  # Not even a lack of memory may stop the scheduling.
+            message = str(error) if isinstance(error, ConfigError) else f"could not be loaded: {error!r}"
+            if message != self.error:
+                log.error("The queues stay as they were, because the change was refused:\n%s", message)
+            self.error = message
             return
         previous, self.current, self.error = self.current, loaded, ""
         if loaded.warnings != previous.warnings:
             _log_warnings(loaded)
-        if loaded.checksum != previous.checksum:
+        if (loaded.checksum, loaded.document) != (previous.checksum, previous.document):
             log.info("Loaded queues from %s, checksum %s", loaded.source, loaded.checksum[:12])
             for listener in self.listeners:
                 listener(loaded)
 
+    async def reload(self, load: Callable[[], LoadedConfig]) -> None:
+        """Like `offer`, but `load` runs in a thread, because a large file takes seconds."""
+        self.offer(await _outcome_of(load))
+
     async def watch(self, path: Path, builtin: str = KUBERNETES, interval: float = 0.5) -> None:
         """Follow the file until cancelled. Polling also sees a swapped link, as in a mounted ConfigMap."""
-        if path.exists() and not path.is_file():
-            return  # A pipe can be read only once.
+        if path.is_fifo() or path.is_char_device():
+            return  # It can be read only once.
         seen: object = None
         offered: object = None
         looks = 0
@@ -58,22 +63,32 @@ class LiveConfig:
             previous, seen = seen, _version(path)
             looks = looks + 1 if seen == previous else 0
             # The first half of a file can be valid, so wait until it is at rest and its writer has let go.
-            if seen == offered or not looks or (looks < _LOOKS_AT_AN_OPEN_FILE and _has_writer(path)):
+            if (
+                seen == offered
+                or not looks
+                or (seen and looks < _LOOKS_AT_AN_OPEN_FILE and _has_writer(path))
+            ):
                 continue
-            load = asyncio.create_task(asyncio.to_thread(partial(self._reread, path, builtin)))
-            await asyncio.wait([load])
+            outcome = await _outcome_of(lambda: self._reread(path, builtin))
             if _version(path) == seen:
-                self.offer(load.result)
+                self.offer(outcome)
                 offered = seen
-            else:
-                load.exception()
 
     def _reread(self, path: Path, builtin: str) -> LoadedConfig:
-        loaded = parse_config(read_file(path), str(path), builtin)
+        if path.is_fifo():
+            raise ConfigError(Problem(str(path), cause="has become a pipe", fix="put a file there"))
+        loaded = load_config(path, builtin)
         if loaded.source == BUILT_IN != self.current.source:
             fix = "write them back, or restart without the file to use the built-in ones"
             raise ConfigError(Problem(str(path), cause="no longer holds any queues", fix=fix))
         return loaded
+
+
+async def _outcome_of(load: Callable[[], LoadedConfig]) -> Callable[[], LoadedConfig]:
+    """Runs `load` in a thread. What comes back returns or raises as it did."""
+    done = asyncio.create_task(asyncio.to_thread(load))
+    await asyncio.gather(done, return_exceptions=True)
+    return done.result
 
 
 def _log_warnings(loaded: LoadedConfig) -> None:
@@ -82,11 +97,13 @@ def _log_warnings(loaded: LoadedConfig) -> None:
 
 
 def _version(path: Path) -> tuple[int, ...]:
+    """Empty for anything but a file: merely opening a pipe can block."""
     try:
         status = path.stat()
     except OSError:
         return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return version if stat.S_ISREG(status.st_mode) else ()
 
 
 def _has_writer(path: Path) -> bool:

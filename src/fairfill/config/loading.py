@@ -39,8 +39,17 @@ def load_config(path: Path, builtin: str = KUBERNETES) -> LoadedConfig:
 def parse_config(text: str | bytes, source: str = "queues.yaml", builtin: str = KUBERNETES) -> LoadedConfig:
     """Raises ConfigError with every mistake. `builtin` stands in for a text that holds no queues."""
     data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-    findings, origin = Findings(), Source(source)
-    documents = read_documents(data, origin, findings)
+    findings = Findings()
+    return config_from_documents(
+        read_documents(data, Source(source), findings), data, source, findings, builtin
+    )
+
+
+def config_from_documents(
+    documents: list[Node], data: bytes, source: str, findings: Findings, builtin: str = KUBERNETES
+) -> LoadedConfig:
+    """For a caller that has read `data` already, to see what kind of file it is."""
+    origin = Source(source)
     if not any(map(_is_queue_file, documents)):
         if layers := _configmap_layers(documents, origin, findings) or _helm_layers(documents, origin):
             return _from_settings(layers, source, findings, builtin)
@@ -137,13 +146,21 @@ def _build(
     for ignored in documents[1:]:
         Place(findings, source.name, ignored.line).warn("this document is ignored; only the first is read")
     at = Place(findings, source.name, documents[0].line)
-    document = decode(documents[0], at)
+    document = decode(_without_status(documents[0]), at)
     partition = read_partitions(document, at)
     findings.raise_errors()
     checksum = hashlib.sha256(_CHECKSUM_ENTRY.sub(b"", data, count=1)).hexdigest().upper()
     normalised = {"partitions": _pruned(to_builtins(document.partitions))}
     warnings = tuple(in_file_order(findings.warnings))
     return LoadedConfig(partition, normalised, checksum, extra, warnings, source.name)
+
+
+def _without_status(document: Node) -> Node:
+    """What `GET /ws/v1/config` answers, here or in YuniKorn, is a queue file and the server's state."""
+    if not any(key.lower() == "deadlockdetectionenabled" for key in document.entries):
+        return document
+    entries = document.entries.items()
+    return Node({key: node for key, node in entries if key.lower() == "partitions"}, document.line)
 
 
 def _pruned(value: Any) -> Any:

@@ -10,8 +10,12 @@ from msgspec import Struct
 from fairfill.model.errors import UserError
 from fairfill.model.text import printable
 
-MAX_BYTES = 4 * 2**20
+MAX_BYTES = 16 * 2**20
+MAX_SETTINGS = 1_000_000
 MAX_PROBLEMS = 200
+
+# A key's full name, or that of the block above and one more step. Few are ever spelt out.
+_Label = str | tuple["_Label", str | int]
 
 
 class Problem(Struct, frozen=True):
@@ -45,6 +49,7 @@ class Findings:
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
         self.counts: Counter[str] = Counter()
+        self.resource_names: set[str] = set()
 
     def error(self, problem: Problem) -> None:
         self.errors.append(problem)
@@ -66,22 +71,28 @@ class Findings:
 class Place:
     """A spot in a file that can be blamed. `place / key` is the entry below, or where it is missing."""
 
-    __slots__ = ("_below", "failed", "file", "findings", "key", "line")
+    __slots__ = ("_below", "_label", "failed", "file", "findings", "line")
 
     def __init__(self, findings: Findings, file: str, line: int = 0, key: str = "") -> None:
-        self.findings, self.file, self.line, self.key = findings, file, line, key
+        self.findings, self.file, self.line = findings, file, line
         self.failed = False
-        self._below: dict[str | int, Place] = {}
+        self._label: _Label = key
+        self._below: dict[str | int, Place] | None = None
 
     def __truediv__(self, key: str | int) -> "Place":
-        return self._below.get(key) or self.add(key, self.line)
+        return (self._below and self._below.get(key)) or self.add(key, self.line)
 
     def add(self, key: str | int, line: int, label: str | None = None) -> "Place":
-        if label is None:
-            label = f"{self.key}[{key}]" if isinstance(key, int) else f"{self.key}.{key[:80]}".lstrip(".")
-        place = self._below[key] = Place(self.findings, self.file, line, label)
+        if self._below is None:
+            self._below = {}
+        place = self._below[key] = Place(self.findings, self.file, line)
+        place._label = (self._label, key) if label is None else label
         place.failed = self.failed
         return place
+
+    @property
+    def key(self) -> str:
+        return _spelt(self._label)
 
     def error(self, cause: str, fix: str = "") -> None:
         # An entry that could not be read stands as empty, and what follows from that is only noise.
@@ -102,6 +113,9 @@ class Place:
             cause = f"takes the file past the limit of {limit:,} {what}"
             raise ConfigError(Problem(self.file, self.line, self.key, cause))
 
+    def count_settings(self, amount: int) -> None:
+        self.count("settings, with inherited ones written out", amount, MAX_SETTINGS)
+
     def suggest(self, word: str, known: Iterable[str], otherwise: str) -> str:
         # Matching is slow, and a file may hold many more mistakes than are shown.
         if len(self.findings.warnings) > MAX_PROBLEMS:
@@ -109,6 +123,13 @@ class Place:
         spellings = {name.lower(): name for name in known}
         close = get_close_matches(word[:80].lower(), spellings, n=1, cutoff=0.75)
         return f"did you mean {spellings[close[0]]}?" if close else otherwise
+
+
+def _spelt(label: _Label) -> str:
+    if isinstance(label, str):
+        return label
+    above, key = _spelt(label[0]), label[1]
+    return f"{above}[{key}]" if isinstance(key, int) else f"{above}.{key[:80]}".lstrip(".")
 
 
 def in_file_order(problems: Sequence[Problem]) -> list[Problem]:

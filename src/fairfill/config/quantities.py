@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 from fairfill.config.problems import Place, quoted
 from fairfill.model.resources import (
@@ -17,6 +18,7 @@ from fairfill.model.resources import (
     parse_quantity,
 )
 
+MAX_RESOURCE_NAMES = 128  # Half of what the core can tell apart; nodes and tasks bring others.
 _WELL_KNOWN = (VCORE, MEMORY, PODS, GPU, "ephemeral-storage", BATCH_CPU, BATCH_MEMORY)
 _MEANT = {"cpu": VCORE, **{name: name for name in _WELL_KNOWN}}
 _LIKELY = {"gpu": GPU, "gpus": GPU, "cpus": VCORE, "cores": VCORE, "mem": MEMORY, "ram": MEMORY}
@@ -52,6 +54,9 @@ def resource_names(block: Mapping[str, object], at: Place) -> Iterator[tuple[str
             likely = _LIKELY.get(name.lower(), name)
             fix = at.suggest(likely, _WELL_KNOWN, f"other resources have a domain, as in {GPU}")
             place.warn("is not a resource that pods or local jobs ask for", fix)
+        if name not in at.findings.resource_names:
+            at.findings.resource_names.add(name)
+            place.count("different resources", 1, MAX_RESOURCE_NAMES)
         yield written, name
 
 
@@ -70,7 +75,10 @@ def read_amounts(block: Mapping[str, str], at: Place, lenient: bool = False) -> 
     return amounts
 
 
+@lru_cache(maxsize=4096)
 def _amount(name: str, text: str) -> int:
+    if not text:
+        raise ValueError("has no amount; write `name: amount`, with that space and no comma in the number")
     amount = parse_amount(name, text)
     if name == VCORE:
         if text.endswith(("u", "n")) or amount != parse_quantity(text) * 1000:

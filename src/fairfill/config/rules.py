@@ -1,7 +1,7 @@
 """Placement rules, and whether the queues that fixed rules name can take applications."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from fairfill.config.access import read_filter
@@ -17,6 +17,7 @@ _NAMES: dict[str, Literal["provided", "user", "tag", "fixed"]] = {
     "tag": "tag",
     "fixed": "fixed",
 }
+_TAGS = ("namespace", "namespace.parentqueue", "account")
 _IDENTIFIER = re.compile(r"[_a-zA-Z][a-zA-Z0-9_]*")
 # It keeps a broken rule's position, and keeps the implicit `provided` rule from taking over.
 _NEVER_MATCHES = PlacementRule("tag")
@@ -27,8 +28,9 @@ def read_rules(blocks: Sequence[Rule], root: Queue, at: Place) -> tuple[Placemen
     chains = [_chain(block, at / index) for index, block in enumerate(blocks)]
     at.count("rules", sum(map(len, chains)), MAX_RULES)
     rules = []
+    queues = dict(_by_path(root, ROOT)) if chains else {}
     for chain in chains:
-        _check_fixed_path(chain, root)
+        _check_fixed_path(chain, queues)
         rule, sound = None, True
         for block, place in chain:
             sound &= _is_sound(block, place)
@@ -42,6 +44,12 @@ def read_rules(blocks: Sequence[Rule], root: Queue, at: Place) -> tuple[Placemen
 def _chain(block: Rule, at: Place) -> list[tuple[Rule, Place]]:
     """The rule after its parents, the outermost first."""
     return [*(_chain(block.parent, at / "parent") if block.parent else ()), (block, at)]
+
+
+def _by_path(queue: Queue, path: str) -> Iterator[tuple[str, Queue]]:
+    yield path, queue
+    for child in queue.queues:
+        yield from _by_path(child, f"{path}.{child.name[:65].lower()}")
 
 
 def _is_full(path: str) -> bool:
@@ -64,6 +72,11 @@ def _is_sound(block: Rule, at: Place) -> bool:
     elif not block.value:
         value_at.warn(f"is missing, {_SKIPPED}", "name the queue" if name == "fixed" else "write namespace")
     elif name == "tag":
+        if block.value.lower() not in _TAGS:
+            fix = at.suggest(block.value, _TAGS, f"the tags are {', '.join(_TAGS)}; labels are not tags")
+            value_at.warn(
+                f"no application has the tag {quoted(block.value)}, so this rule never matches", fix
+            )
         return True
     elif not all(map(QUEUE_NAME.fullmatch, block.value.split("."))):
         value_at.warn(f"{quoted(block.value)} is not a queue path, {_SKIPPED}", f"between dots, {NAME_RULE}")
@@ -76,7 +89,7 @@ def _is_sound(block: Rule, at: Place) -> bool:
     return False
 
 
-def _check_fixed_path(chain: list[tuple[Rule, Place]], root: Queue) -> None:
+def _check_fixed_path(chain: list[tuple[Rule, Place]], queues: Mapping[str, Queue]) -> None:
     """Follows the fixed rules at the head of a chain down the tree."""
     head = next((i for i, (block, _) in enumerate(chain) if block.name.lower() != "fixed"), len(chain))
     if not head:
@@ -96,11 +109,11 @@ def _check_fixed_path(chain: list[tuple[Rule, Place]], root: Queue) -> None:
             return
         names += block.value.lower().split(".")[_is_full(block.value) :]
 
-    path, queue = ".".join([ROOT, *names]), root
+    path, reached, queue = ".".join([ROOT, *names]), ROOT, queues[ROOT]
     for name in names:
         report = at.warn if blind else at.error
-        child = next((child for child in queue.queues if child.name.lower() == name), None)
-        if child is None:
+        reached += f".{name}"
+        if (child := queues.get(reached)) is None:
             if not queue.parent and not queue.queues:
                 report(f"{quoted(path)} is below the leaf {queue.name}", "give that queue `parent: true`")
             elif not create:

@@ -1,7 +1,8 @@
 """YuniKorn's ConfigMaps: how they merge, which keys it reads, and which holds the queues."""
 
 import base64
-import binascii
+import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterable
@@ -66,18 +67,14 @@ def configmap_settings(configmap: Node, source: Source, findings: Findings) -> d
             at.warn("is never read, because binaryData keys must end in .gz")
             continue
         try:
-            unzip = zlib.decompressobj(wbits=31)
-            data = unzip.decompress(base64.b64decode(node.text), budget + 1)
+            data = gzip.GzipFile(fileobj=io.BytesIO(base64.b64decode(node.text))).read(budget + 1)
             if (budget := budget - len(data)) < 0:
                 at.error(f"unpacks to more than the limit of {MAX_BYTES // 2**20} MiB")
                 break
-            if not unzip.eof:
-                raise zlib.error("it is cut short")
             settings[key.removesuffix(".gz")] = Setting(Node(data.decode(), node.line), source)
-        except (binascii.Error, zlib.error, ValueError) as error:
-            at.error(
-                f"is not gzipped UTF-8 text in base64: {error}", "make it with `gzip -c FILE | base64 -w0`"
-            )
+        except (EOFError, OSError, ValueError, zlib.error) as error:
+            cause = f"is cut short, or is not gzipped UTF-8 text in base64: {error}"
+            at.error(cause, "make it with `gzip -c FILE | base64 -w0`")
     return settings
 
 

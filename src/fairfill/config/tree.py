@@ -15,6 +15,7 @@ from fairfill.model.resources import format_amount
 
 NAME_RULE = "use 1 to 64 letters, digits and _ : # / @ -"
 _LEAF_PROPERTIES = (SORT_POLICY, "preemption.delay", "preemption.priority", "preemption.minruntime")
+_NO_TEMPLATE = Template()
 
 
 class _Ancestry(Struct, frozen=True):
@@ -41,6 +42,7 @@ def _read_queue(queue: Queue, up: _Ancestry, at: Place, limits_at: Place) -> tup
         (at / "maxapplications").error(cause, f"set it to {up.max_apps} or less")
     own_properties = read_properties(queue.properties, at / "properties")
     properties = {**up.properties, **own_properties} if own_properties else up.properties
+    at.count_settings(len(properties) + len(up.max))
     limits, allowances = read_limits(queue, maximum, up.allowances, limits_at)
     is_parent = queue.parent or bool(queue.queues)
     template = _read_template(queue, is_parent, at / "childtemplate") or up.template
@@ -123,7 +125,7 @@ def _read_resources(
 
 def _read_template(queue: Queue, is_parent: bool, at: Place) -> QueueSettings | None:
     block = queue.childtemplate
-    if block == Template():
+    if block == _NO_TEMPLATE:
         return None
     guaranteed, maximum = _read_resources(block.resources, at / "resources", True, not is_parent)
     if not is_parent:
