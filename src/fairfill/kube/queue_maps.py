@@ -1,6 +1,8 @@
 """Follows YuniKorn's two ConfigMaps, for a server that has no queue file."""
 
 import asyncio
+from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -25,12 +27,14 @@ class QueueMaps:
 
     def load(self) -> LoadedConfig:
         """Raises ConfigError."""
-        self._changed.clear()
-        found = [each for watch in self.watches for each in watch.objects.values()]
-        return config_from_configmaps(msgspec.to_builtins(found))
+        return config_from_configmaps(self._take())
 
     async def reload_into(self, live: LiveConfig) -> None:
         while True:
             await self._changed.wait()
             await asyncio.sleep(SETTLE_SECONDS)
-            live.offer(self.load)
+            await live.reload(partial(config_from_configmaps, self._take()))
+
+    def _take(self) -> list[dict[str, Any]]:
+        self._changed.clear()
+        return [msgspec.to_builtins(each) for watch in self.watches for each in watch.objects.values()]
