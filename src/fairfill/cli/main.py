@@ -80,6 +80,8 @@ def main() -> None:
             print(end="", flush=True)  # A full disk may show only now.
     except UserError as error:
         sys.exit(f"fairfill: {error}")
+    except MemoryError:
+        sys.exit("fairfill: ran out of memory; give it more, or a smaller input")
     except OSError as error:
         with suppress(OSError):
             sys.stdout.close()  # Or Python would try to write it again, and complain.
