@@ -8,7 +8,7 @@ from fairfill.core.scheduler import Scheduler
 from fairfill.ledger.store import Ledger
 from fairfill.model.durations import DAY, SECOND
 from fairfill.model.errors import UserError
-from fairfill.model.events import Ended, NodeChanged, Started, Submitted
+from fairfill.model.events import Ended, KeptOpen, NodeChanged, Started, Submitted
 from fairfill.model.records import Outcome
 from fairfill.model.specs import AppSpec, GangSpec, NodeSpec, TaskGroup, TaskSpec
 from fairfill.replay.results import replay
@@ -32,7 +32,8 @@ class Past:
         self.events += [
             (made, Submitted(app, [spec])),
             (start, Started(name, "big", moment(start))),
-            (end, Ended(name, moment(end), outcome, successor_within=20 * SECOND)),
+            (end, KeptOpen(app.id, moment(end + 20))),
+            (end, Ended(name, moment(end), outcome)),
         ]
 
     def replay(self, cores=None, queues=None, url=None):

@@ -1,6 +1,7 @@
 """Reading node lists."""
 
 import json
+import random
 
 import pytest
 import yaml
@@ -9,7 +10,9 @@ from fairfill.model.errors import UserError
 from fairfill.model.resources import total
 from fairfill.replay.nodes import read_nodes
 from tests.support.needs import SHARED, needs_shared
+from tests.support.queue_files import FUZZ
 
+NOISE = [*(bytes([each]) for each in b'\0\xff\n\r",;-.[{}:#*9'), b"", b"e99", b"null", b"\\ud800"]
 TABLE = "name,cpu,memory,gpu\na,32,128Gi,8\nb,0.5,1Gi,0\n"
 SIZES = {"a": (32_000, 128 * 2**30, 8), "b": (500, 2**30, 0)}
 
@@ -33,8 +36,8 @@ LISTING = {
 @pytest.fixture
 def read(tmp_path):
     def from_text(text):
-        (tmp_path / "nodes").write_text(text)
-        return read_nodes(tmp_path / "nodes")
+        (tmp_path / "nodes").write_bytes(text.encode() if isinstance(text, str) else text)
+        return read_nodes(tmp_path / "nodes")[0]
 
     return from_text
 
@@ -50,16 +53,35 @@ def read(tmp_path):
         json.dumps(LISTING),
         yaml.safe_dump(LISTING),
         yaml.safe_dump_all(LISTING["items"]),
+        json.dumps(LISTING["items"]),
+        json.dumps(LISTING).encode("utf-16"),
+        yaml.safe_dump(LISTING).encode("utf-16"),
+        TABLE.replace(",", "\t").encode("utf-16"),
+        "[nodes]\n" + TABLE + "# retired,8,1Gi,0\n",
+        "Node name,Cores per node,RAM [GiB],GPU count\na,32,128,8\nb,0.5,1,0\n",
+        "| name | cpu | memory | # GPUs |\n|-|--:|-|-|\n| a | 32 | 128Gi | 8 |\n| b | 0.5 | 1Gi | 0 |\n",
     ],
-    ids=["CSV", "Windows", "spreadsheet", "tabs", "Alibaba", "JSON", "YAML", "documents"],
+    ids=range(15),
 )
 def test_every_form_gives_the_same_nodes(read, text):
     names = ("vcore", "memory", "nvidia.com/gpu")
     assert {each.name: tuple(each.capacity.get(name, 0) for name in names) for each in read(text)} == SIZES
 
 
-def test_a_count_stands_for_many_alike(read):
-    assert [each.name for each in read("name,cpu,count\nsmall,4,2\nnone,4,0\n")] == ["small-0", "small-1"]
+@pytest.mark.parametrize("heading", ["count", "Nodes", "Qty"])
+def test_a_count_stands_for_many_alike(read, heading):
+    nodes = read(f"name,cpu,{heading}\nsmall,4,2.0\nnone,4,0\n")
+    assert [each.name for each in nodes] == ["small-0", "small-1"]
+
+
+def test_one_node_by_itself(read):
+    assert read(json.dumps(LISTING["items"][0])) == read(json.dumps(LISTING))[:1]
+
+
+def test_a_column_that_is_not_understood_is_named(tmp_path):
+    (tmp_path / "nodes").write_text("name,cpu,accelerators,$/hour\na,4,8,1.20\n")
+    (warning,) = read_nodes(tmp_path / "nodes")[1]
+    assert "nodes:1: ignoring the columns 'accelerators, hour'" in str(warning)
 
 
 @pytest.mark.parametrize(
@@ -75,17 +97,36 @@ def test_a_count_stands_for_many_alike(read):
         ("name;cpu_milli\na;32.000\n", "may be a fraction or thousands"),
         ("cpu,cores\n1,2\n", "two columns for one resource"),
         ("cpu,count\n1,999999999\n", "limit of 100,000 nodes"),
-        ('{"items": [{"kind": "Pod"}]}', r"items\[0\]: is not a node"),
-        ("[" * 100_000, "limit of 100 levels"),
+        ('name,cpu,note\na,1,"old\nb,1,new\n', "nodes:3: is not CSV"),
+        ("cpu\n" + "\n" * 200_000, "limit of 200,000 lines"),
+        ('{"items": [{"kind": "Pod"}]}', r"is not a list of nodes: .*items\[0\]"),
+        (json.dumps(LISTING)[:-9], "truncated"),
+        (json.dumps(node("a", cpu="lots")), "nodes: a: 'lots' is not a quantity"),
+        ('{"a":' + "[" * 100_000, "is not a list of nodes"),
+        ('{"a":' * 2_000_001, "limit of 2,000,000 JSON objects"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_a_bad_list_is_explained(read, text, message):
     with pytest.raises(UserError, match=message):
         read(text)
 
 
+def test_damage_never_gives_a_traceback(read):
+    chance, verdicts = random.Random(4), set()
+    for _ in range(300 * FUZZ):
+        data = bytearray(chance.choice([TABLE, json.dumps(LISTING), yaml.safe_dump(LISTING)]).encode())
+        start = chance.randrange(len(data))
+        data[start : start + chance.choice([0, 1, 4])] = chance.choice(NOISE)
+        try:
+            assert all(amount >= 0 for each in read(bytes(data)) for amount in each.capacity.values())
+            verdicts.add(True)
+        except UserError:
+            verdicts.add(False)
+    assert verdicts == {True, False}
+
+
 @needs_shared
 def test_alibabas_gpu_cluster():
-    nodes = read_nodes(SHARED / "traces/openb_node_list_gpu_node.csv")
+    nodes = read_nodes(SHARED / "traces/openb_node_list_gpu_node.csv")[0]
     assert (len(nodes), total(each.capacity for each in nodes)["nvidia.com/gpu"]) == (1213, 6212)

@@ -1,4 +1,4 @@
-"""Replays of SWF logs through the real core and ledger."""
+"""Replays of SWF logs through the real core."""
 
 import json
 import random
@@ -9,10 +9,13 @@ from pathlib import Path
 import pytest
 
 from fairfill.config.loading import parse_config
+from fairfill.ledger.store import Ledger
 from fairfill.model.durations import SECOND
 from fairfill.model.specs import NodeSpec
+from fairfill.model.usage import UsageQuery
 from fairfill.replay.results import replay
 from fairfill.replay.scenario import Scenario
+from fairfill.replay.simulation import Simulation
 from fairfill.replay.traces import read_trace
 from tests.support.needs import SHARED, needs_shared
 from tests.support.queue_files import queue_file
@@ -95,6 +98,33 @@ def test_on_several_nodes_a_large_job_starts_whole(log):
     nodes = [NodeSpec("small", {"vcore": 4000}), NodeSpec("large", {"vcore": 6000})]
     result = run(log(job(0, 2, 100), job(1, 9, 10), job(2, 11, 10)), nodes=nodes)
     assert (starts(result), result.figures.core_seconds) == ([0, 100, None], 290)
+
+
+def test_nodes_with_no_common_size_take_a_job_of_any_width(log):
+    nodes = [NodeSpec("small", {"vcore": 1000}), NodeSpec("vast", {"vcore": 10**12})]
+    assert run(log(job(0, 10**9, 10)), nodes=nodes).figures.core_seconds == 10**10
+
+
+def test_a_job_of_more_pieces_than_a_gang_may_have_is_rejected_alone(log):
+    nodes = [NodeSpec("small", {"vcore": 2000}), NodeSpec("vast", {"vcore": 10**12})]
+    result = run(log(job(0, 10**9, 10), job(0, 4, 10)), nodes=nodes)
+    assert starts(result) == [None, 0]
+    assert "500000000 members" in result.unfinished[0].reason.replace(",", "")
+
+
+def test_a_ledger_bills_what_the_replay_reports(log, tmp_path):
+    queues = queue_file("[{name: queue1}, {name: queue2, resources: {guaranteed: {vcore: 4}}}]")
+    path = log(*(job(at * 50, at % 4 + 1, 200, queue=at % 2 + 1) for at in range(50)))
+    workload, figures = read_trace(path), run(path, queues).figures
+    with Ledger.open(tmp_path) as ledger:
+        ledger.take_over()
+        ledger.write(Simulation(parse_config(queues).partition, workload.nodes).run(workload.jobs, int))
+        billed = ledger.report(UsageQuery([0, 10**15]), 10**15).total.amounts
+    core_seconds = {kind: amounts["vcore"] // (1000 * SECOND) for kind, amounts in billed.items()}
+    assert (core_seconds["requested"], core_seconds["preempted"]) == (
+        figures.core_seconds,
+        figures.preempted_core_seconds,
+    )
 
 
 @pytest.mark.parametrize("policy", ["fifo", "fair", "shortest"])

@@ -1,6 +1,7 @@
 """Reading SWF logs."""
 
 import gzip
+import lzma
 import random
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from fairfill.model.durations import SECOND
 from fairfill.model.errors import UserError
 from fairfill.replay.traces import read_trace
+from tests.support.queue_files import FUZZ
 
 LOG = """\
 ; MaxProcs: 8
@@ -58,8 +60,21 @@ def test_sizes_times_limits_and_owners(read):
         LOG.replace(" -1 -1 -1\n", " ; a remark\n"),
         b"; Acknowledge: J\xf6rg\n" + LOG.encode(),
         "".join(reversed(LOG.splitlines(keepends=True))),
+        LOG.encode("utf-16"),
+        "# From the archive\n" + LOG.replace("3 20", "\ufeff3 20"),
     ],
-    ids=["gzip", "Windows", "old Mac", "tabs", "MaxNodes", "short lines", "Latin-1", "reversed"],
+    ids=[
+        "gzip",
+        "Windows",
+        "old Mac",
+        "tabs",
+        "MaxNodes",
+        "short lines",
+        "Latin-1",
+        "reversed",
+        "UTF-16",
+        "joined",
+    ],
 )
 def test_a_log_as_people_save_it(read, saved):
     assert read(saved) == read(LOG)
@@ -82,11 +97,14 @@ def test_repeated_job_numbers_and_unknown_submit_times_lose_no_job(read):
         (LOG + "6 50 -1 5 1.5\n", "field 5"),
         (LOG + "6 1e12 -1 5 1\n", "field 2, the submit time, is past the limit"),
         ("; only remarks\n", "holds no jobs"),
-        (LOG.encode("utf-16"), "is not text"),
+        (lzma.compress(LOG.encode()), "is not text"),
+        (LOG + "6 50 -1 5 1", "log.swf:8: is cut short after 5 of 18 fields"),
+        (LOG.replace("\n5 40", " 5 40"), "log.swf:6: has 36 fields"),
+        (gzip.compress(b"1 1 1 1 1\n" * 10**5) * 1000, "limit of 5,000,000 lines"),
         (gzip.compress(LOG.encode())[:-20], "is damaged or cut short"),
         (gzip.compress(b"1" * 10**6), "passes the limit"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_bad_log_is_explained(read, data, message):
     with pytest.raises(UserError, match=message):
@@ -95,7 +113,7 @@ def test_a_bad_log_is_explained(read, data, message):
 
 def test_damage_never_gives_a_traceback(read):
     chance, refused = random.Random(3), 0
-    for _ in range(300):
+    for _ in range(300 * FUZZ):
         data = bytearray(chance.choice([LOG.encode(), gzip.compress(LOG.encode(), mtime=0)]))
         start = chance.randrange(len(data))
         data[start : start + 2] = chance.choice(
@@ -105,4 +123,4 @@ def test_damage_never_gives_a_traceback(read):
             assert all(job.run_time >= 0 for job in read(bytes(data)).jobs)
         except UserError:
             refused += 1
-    assert 0 < refused < 300
+    assert 0 < refused < 300 * FUZZ

@@ -109,10 +109,10 @@ def _scenarios(queue_files: list[Path], node_files: list[Path], policies: list[P
     from fairfill.replay.scenario import Scenario
 
     configs = {path: load_config(path) for path in queue_files}
-    for config in configs.values():
-        for warning in config.warnings:
-            note(f"warning: {warning}")
     node_lists = {path: read_nodes(path) for path in node_files}
+    for warnings in [each.warnings for each in configs.values()] + [each[1] for each in node_lists.values()]:
+        for warning in warnings:
+            note(f"warning: {warning}")
     files = [*configs, *node_lists]
     distinct = len({path.name for path in files}) == len(files)
     scenarios = []
@@ -124,7 +124,7 @@ def _scenarios(queue_files: list[Path], node_files: list[Path], policies: list[P
             Scenario(
                 ", ".join([*parts, policy] if policy else parts) or "default",
                 configs[queues].partition if queues else None,
-                node_lists[nodes] if nodes else None,
+                node_lists[nodes][0] if nodes else None,
                 policy.value if policy else None,
             )
         )

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from fairfill.model.records import AppRecord, Interval, Outcome, UsageKind
 from fairfill.model.resources import PODS, Resources
 from fairfill.model.specs import GangSpec, NodeSpec
-from fairfill.replay.nodes import UNLIMITED_PODS
-from fairfill.replay.workload import Job, Work, Workload
+from fairfill.replay.workload import UNLIMITED_PODS, Job, Work, Workload
 
 _NODES_NOTE = "The ledger keeps no node sizes, so each node is as large as its recorded peak; see --nodes."
 
@@ -29,10 +28,7 @@ def read_history(history: Iterable[tuple[AppRecord, Sequence[Interval]]]) -> Wor
         jobs.append(_job(record, real, f"{record.spec.id} (run {again})" if again > 1 else record.spec.id))
         for interval in real:
             by_node[interval.node].append(interval)
-    nodes = [
-        NodeSpec(name, {**_peak(intervals), PODS: UNLIMITED_PODS}, instance_type=intervals[0].instance_type)
-        for name, intervals in by_node.items()
-    ]
+    nodes = [NodeSpec(name, {**_peak(each), PODS: UNLIMITED_PODS}) for name, each in by_node.items()]
     return Workload(sorted(jobs, key=lambda job: job.app.submitted), skipped, nodes, _NODES_NOTE)
 
 

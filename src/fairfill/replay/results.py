@@ -1,16 +1,15 @@
-"""What a replay shows, worked out from the intervals that its ledger recorded."""
+"""What a replay shows, worked out from the journals that a server would write to its ledger."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from msgspec import Struct
 
-from fairfill.ledger.store import Ledger
 from fairfill.model.durations import SECOND
-from fairfill.model.records import AppRecord, Interval, Usage, UsageKind
+from fairfill.model.records import AppRecord, Journal, UsageKind
 from fairfill.model.resources import BATCH_CPU, GPU, VCORE, Resources, total
-from fairfill.replay.scenario import Scenario, prepare
+from fairfill.replay.scenario import Scenario, fitted
 from fairfill.replay.simulation import Simulation
 from fairfill.replay.workload import Workload
 
@@ -66,19 +65,18 @@ class Result(Struct, frozen=True):
 
 
 def replay(workload: Workload, scenario: Scenario, progress: Callable[[int], object] = int) -> Result:
-    config, nodes, jobs = prepare(workload, scenario)
-    simulation = Simulation(config, nodes, jobs)
-    run_times = {job.app.id: job.run_time for job in jobs}
-    with Ledger.temporary() as ledger:
-        for journal in simulation.run(progress):
-            ledger.write([journal])
-        results = [
-            _job_result(record, intervals, run_times[record.spec.id], simulation.unfinished)
-            for record, intervals in ledger.history()
-        ]
+    config, nodes = scenario.queues_for(workload), scenario.nodes or workload.nodes
+    machine, jobs = fitted(workload, nodes, scenario.submitted(workload, config))
+    simulation = Simulation(config, machine)
+    run_times = {job.app.id: job.run_time for job in workload.jobs}
+    finished = {
+        record.run: _job_result(record, preemptions, run_times, simulation.unfinished)
+        for record, preemptions in _finished(simulation.run(jobs, progress))
+    }
+    results = [finished[run] for run in sorted(finished)]
     capacity = total(node.capacity for node in nodes)
     ends = [job.end for job in results if job.end is not None]
-    span = max(ends) - jobs[0].app.submitted if ends else 0
+    span = max(ends) - workload.jobs[0].app.submitted if ends else 0
     by_queue: dict[str, list[JobResult]] = defaultdict(list)
     for job in results:
         by_queue[job.queue].append(job)
@@ -89,12 +87,20 @@ def replay(workload: Workload, scenario: Scenario, progress: Callable[[int], obj
     )
 
 
+def _finished(journals: Iterable[Journal]) -> Iterator[tuple[AppRecord, int]]:
+    """Each application's last record, and how many of its tasks were preempted."""
+    preemptions: Counter[int] = Counter()
+    for journal in journals:
+        preemptions.update(each.run for each in journal.intervals if each.kind is UsageKind.PREEMPTED)
+        for record in journal.apps:
+            if record.finished is not None:
+                yield record, preemptions.pop(record.run, 0)
+
+
 def _job_result(
-    record: AppRecord, intervals: Sequence[Interval], run_time: int, unfinished: Mapping[str, str]
+    record: AppRecord, preemptions: int, run_times: Mapping[str, int], unfinished: Mapping[str, str]
 ) -> JobResult:
-    usage: Usage = {}
-    for interval in intervals:
-        interval.add_to(usage, interval.start)
+    usage = record.closed_usage
     return JobResult(
         record.spec.id,
         record.queue,
@@ -103,10 +109,10 @@ def _job_result(
         record.submitted,
         record.first_start,
         None if record.first_start is None else record.first_start + record.elapsed_time(record.first_start),
-        run_time,
+        run_times[record.spec.id],
         total(usage.get(UsageKind.USED, {}).values()),
         total(usage.get(UsageKind.PREEMPTED, {}).values()),
-        sum(each.kind is UsageKind.PREEMPTED for each in intervals) if UsageKind.PREEMPTED in usage else 0,
+        preemptions,
         unfinished.get(record.spec.id, ""),
     )
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import math
 import re
 import zlib
@@ -14,6 +15,7 @@ from fairfill.model.resources import VCORE, Resources
 from fairfill.model.specs import AppSpec, NodeSpec, TaskSpec
 from fairfill.replay.workload import Job, Work, Workload
 
+MAX_BYTES = 512 * 2**20
 MAX_LINES = 5_000_000
 MAX_LINE_LENGTH = 4096
 MAX_SECONDS = 100 * 365 * DAY // SECOND
@@ -26,14 +28,21 @@ _JOB_LINE = "a job is 18 numbers separated by blanks, and a comment starts with 
 def read_swf(file: io.BufferedReader, name: str) -> Workload:
     header: dict[str, int] = {}
     jobs: dict[str, Job] = {}
-    skipped = submitted = 0
+    skipped = submitted = width = 0
     for number, line in _lines(file, name):
-        if line.startswith(";"):
-            if entry := _HEADER.match(line):
+        text = line.strip().removeprefix("\ufeff")  # Logs that were joined have a byte order mark each.
+        if not text or text[0] in ";#":
+            if entry := _HEADER.match(text):
                 header.setdefault(entry[1].lower(), int(entry[2].replace(",", "")))
             continue
         try:
-            fields = _numbers(line.partition(";")[0].split())
+            texts = text.partition(";")[0].split()
+            width = width or len(texts)
+            if len(texts) > max(width, _FIELDS):
+                raise ValueError(f"has {len(texts)} fields, but the first job has {width}; {_JOB_LINE}")
+            if len(texts) < width and not line.endswith("\n"):
+                raise ValueError(f"is cut short after {len(texts)} of {width} fields; remove the line")
+            fields = _numbers(texts)
             epoch = header.setdefault("unixstarttime", 0)  # A later line must not shift only some jobs.
             # The format keeps jobs in order of submission, so an unknown time is that of the job before.
             if fields[1] >= 0:
@@ -54,25 +63,37 @@ def read_swf(file: io.BufferedReader, name: str) -> Workload:
         cores = max((job.work[0].task.resources[VCORE] for job in jobs.values()), default=1000)
         note = f"The log has no MaxProcs line, so the pool is as large as its largest job ({cores // 1000})."
     in_order = sorted(jobs.values(), key=lambda job: job.app.submitted)
-    return Workload(in_order, skipped, [NodeSpec("pool", {VCORE: cores})], note, divisible=True)
+    return Workload(in_order, skipped, [NodeSpec("pool", {VCORE: cores})], note, from_log=True)
 
 
 def _lines(file: io.BufferedReader, name: str) -> Iterator[tuple[int, str]]:
+    data = _unpacked(file, name)
+    text = io.TextIOWrapper(io.BytesIO(data), encoding=json.detect_encoding(data), errors="replace")
+    for number, line in enumerate(iter(partial(text.readline, MAX_LINE_LENGTH + 1), ""), 1):
+        if "\0" in line:
+            fix = "give an SWF log, plain or gzipped, or a state folder"
+            raise ConfigError(Problem(name, number, cause="is not text", fix=fix))
+        if len(line) > MAX_LINE_LENGTH:
+            raise ConfigError(
+                Problem(name, number, cause=f"passes the limit of {MAX_LINE_LENGTH:,} characters")
+            )
+        yield number, line
+
+
+def _unpacked(file: io.BufferedReader, name: str) -> bytes:
+    """The whole text comes first, because it is a tenth the size of its jobs, and far quicker to measure."""
     stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-    number = 0
+    whole, lines = io.BytesIO(), 0
     try:
-        with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-            for number, line in enumerate(iter(partial(text.readline, MAX_LINE_LENGTH + 1), ""), 1):
-                if "\0" in line:
-                    fix = "give an SWF log in UTF-8, plain or gzipped, or a state folder"
-                    raise ConfigError(Problem(name, number, cause="is not text", fix=fix))
-                if len(line) > MAX_LINE_LENGTH or number > MAX_LINES:
-                    cause = f"passes the limit of {MAX_LINES:,} lines of {MAX_LINE_LENGTH:,} characters"
-                    raise ConfigError(Problem(name, number, cause=cause))
-                if line := line.strip():
-                    yield number, line
+        while chunk := stream.read(2**20):
+            lines += chunk.count(b"\n") or chunk.count(b"\r")
+            if lines > MAX_LINES or whole.tell() + len(chunk) > MAX_BYTES:
+                cause = f"passes the limit of {MAX_LINES:,} lines or {MAX_BYTES // 2**20} MiB"
+                raise ConfigError(Problem(name, cause=cause, fix="replay a part of it"))
+            whole.write(chunk)
     except (OSError, EOFError, zlib.error) as error:
-        raise ConfigError(Problem(name, number, cause=f"is damaged or cut short: {error}")) from None
+        raise ConfigError(Problem(name, cause=f"is damaged or cut short: {error}")) from None
+    return whole.getvalue()
 
 
 def _numbers(texts: list[str]) -> list[float]:

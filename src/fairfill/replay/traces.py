@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from fairfill.config.problems import ConfigError, Problem
-from fairfill.ledger.store import Ledger
 from fairfill.model.errors import UserError
 from fairfill.replay.history import read_history
 from fairfill.replay.swf import read_swf
@@ -21,6 +20,9 @@ def read_trace(trace: str) -> Workload:
                     return read_swf(file, trace)
         except OSError as error:
             raise ConfigError(Problem(trace, cause=f"cannot be read: {error.strerror}")) from None
+
+    from fairfill.ledger.store import Ledger  # SQLAlchemy is slow to import, and a log does not need it.
+
     with Ledger.open(path, url, create=False) as ledger:
         workload = read_history(ledger.history())
     if not workload.jobs:

@@ -7,6 +7,8 @@ from msgspec import Struct
 from fairfill.model.records import Outcome
 from fairfill.model.specs import AppSpec, NodeSpec, TaskSpec
 
+UNLIMITED_PODS = 1_000_000  # For a node whose limit is not known.
+
 
 class Work(Struct, frozen=True, gc=False):
     """One task. The core is shown `task` alone, so no policy can know a run time in advance."""
@@ -33,4 +35,4 @@ class Workload(Struct, frozen=True):
     skipped: int
     nodes: Sequence[NodeSpec]  # The machine that the log implies.
     nodes_note: str = ""  # Set if that machine is only a guess.
-    divisible: bool = False  # Each job is a count of processors, which may be spread over nodes.
+    from_log: bool = False  # Then a job is a count of processors, which may be spread over nodes.
