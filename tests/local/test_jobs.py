@@ -158,6 +158,18 @@ def test_waiting_jobs_go_by_priority_and_a_cancelled_one_never_runs(server):
     assert done.stderr.count("there is no job") == 2
 
 
+def test_a_person_at_a_terminal_is_told_why_a_job_waits(server):
+    blocker = server.submit("sleep 600", "--cpu", 4)
+    screen, terminal = pty.openpty()
+    done = subprocess.run([FAIRFILL, "submit", "true"], env=server.env, stdout=terminal, stderr=terminal)
+    server.run("cancel", blocker)
+
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb"):
+        assert done.returncode == 0
+        assert shown.readline().startswith(b"job-")
+        assert b" waits: " in shown.readline()
+
+
 def test_jobs_that_are_cancelled_together_do_not_start_in_each_others_room(server):
     jobs = [server.submit("sleep 600", "--cpu", 4) for _ in range(3)]
 

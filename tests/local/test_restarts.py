@@ -9,6 +9,7 @@ import time
 import psutil
 import pytest
 
+from tests.support.needs import needs_root
 from tests.support.server import FAIRFILL, eventually, is_alive, running_server
 
 
@@ -97,6 +98,20 @@ def test_jobs_still_start_after_the_process_that_starts_them_is_killed(server):
     eventually(lambda: not is_alive(spawner.pid))
 
     assert server.run("submit", "--wait", "true").returncode == 0
+
+
+@needs_root
+def test_a_killed_server_leaves_no_process_or_empty_cgroup(server):
+    (spawner,) = psutil.Process(server.process.pid).children()
+    cgroups = [word for word in spawner.cmdline() if word.startswith("/sys/fs/cgroup/")]
+    assert cgroups and all(map(os.path.isdir, cgroups))
+
+    server.kill()
+
+    eventually(lambda: not is_alive(spawner.pid))
+    left = list(filter(os.path.isdir, cgroups))
+    server.start()
+    assert left == []
 
 
 def test_a_second_server_on_the_same_state_is_refused(server):

@@ -75,6 +75,7 @@ def submit(
     server = ServerSocket(state)
     request = jobs.Submit(
         _program(command),
+        explain=sys.stderr.isatty(),
         queue=queue.strip(),
         millicores=parse_cpu(cpu),
         memory=0 if memory is None else parse_memory(memory),
@@ -97,7 +98,7 @@ def submit(
     if shutil.which(command[0]) is None:  # An earlier job may yet make it, so this is no error.
         hint = "; for a shell line, write -- sh -c '...'" if " " in command[0] else ""
         tell(f"{command[0]!r} is not a program that you can run now, so {accepted.id} may fail{hint}")
-    if accepted.waits_because and sys.stderr.isatty():
+    if accepted.waits_because:
         tell(f"{accepted.id} waits: {accepted.waits_because}")
     if wait:
         try:

@@ -63,6 +63,7 @@ class Submit(JobOptions, frozen=True, tag=True, forbid_unknown_fields=True):
     """Names no user: the owner is the socket's peer."""
 
     program: Program
+    explain: bool = False  # Why it waits, which costs more the longer the queue is.
 
 
 class Accepted(Struct, frozen=True, tag=True):

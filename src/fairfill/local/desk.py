@@ -111,7 +111,9 @@ class Desk:
                 job.aborted = Finished(1, refusal)
                 self._runner.wind_down(job, rejected=True)
                 raise UserError(refusal)
-        waits = [] if job.runs else self._engine.scheduler.why(job.id, self._engine.now())
+        waits = (
+            self._engine.scheduler.why(job.id, self._engine.now()) if request.explain and not job.runs else []
+        )
         return Accepted(job.id, next((wait.message for wait in waits if wait.cause is not Cause.TURN), ""))
 
     def _check_backlog(self, uid: int, tasks: int, size: int) -> None:

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from fairfill.agent.embedded import EmbeddedAgent
 from fairfill.client.jobs import Finished
-from fairfill.ledger.database import LedgerError
 from fairfill.local.gpus import GpuPool
 from fairfill.local.jobs import DISPLACED, Job
 from fairfill.local.launcher import Launcher
@@ -23,6 +22,7 @@ from fairfill.local.runs import METER, Booking, Ending, Run, Stop, log_path
 from fairfill.local.store import JobStore, Result
 from fairfill.local.supervision.plan import Plan
 from fairfill.model.durations import NEVER, SECOND
+from fairfill.model.errors import UserError
 from fairfill.model.events import Aborted, Ended, Started
 from fairfill.model.records import Measurement, Outcome
 from fairfill.runtime.engine import Engine
@@ -218,7 +218,7 @@ class Runner:
             try:
                 await write()
                 return waited
-            except (LedgerError, OSError) as error:
+            except (UserError, OSError) as error:
                 if not waited:
                     log.error("Jobs are held up until this is mended: %s", error)
                 waited = True
