@@ -1,7 +1,7 @@
 """When and where a waiting task could start, going by the time limits of those that run."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from heapq import heapify, heappop, heappush
 
 from fairfill.core.books import Books
@@ -73,7 +73,7 @@ class Forecast:
                 self._advance()
         return True
 
-    def reach_nodes(self, task: Task, nodes: list[Node]) -> dict[Node, int] | None:
+    def reach_nodes(self, task: Task, nodes: Sequence[Node]) -> dict[Node, int] | None:
         """What the task would take on each node, at the first time that it fits."""
         gained, seating, allowed = self.gained, Seating(self._books, task.members), set(nodes)
         seating.offer_all((node, node.free + gained.get(node, 0)) for node in nodes)

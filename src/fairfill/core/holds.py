@@ -8,6 +8,7 @@ doubles its patience, so it outlasts any run of finite tasks.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fairfill.core.backlog import Backlog
@@ -136,7 +137,7 @@ class Holds:
                     task, line, max(SECOND, queue.policy.reservation_delay) * _DELAYS_OF_PATIENCE
                 )
             task.hold.line = line
-            self._plan(task.hold, self._books.nodes.present())
+            self._plan(task.hold)
             return
 
     def _could_ever_start(self, line: Line) -> bool:
@@ -157,14 +158,15 @@ class Holds:
         nodes = [space for space in hold.claims if isinstance(space, Node) and space.present]
         lapses_at, in_the_way, until, spaces = hold.lapses_at, hold.in_the_way, hold.until, hold.claims.keys()
         self._withdraw(hold)
-        self._plan(hold, nodes or self._books.nodes.present())
+        self._plan(hold, nodes)
         if hold.until != until or hold.claims.keys() != spaces:
             self._wake_barred(hold)
             self._backlog.newly_blocked[hold.line.queue] = None
         if nodes and hold.claims and hold.until is None:
             hold.lapses_at, hold.in_the_way = lapses_at, in_the_way
 
-    def _plan(self, hold: Hold, nodes: list[Node]) -> None:
+    def _plan(self, hold: Hold, nodes: Sequence[Node] = ()) -> None:
+        """On those nodes, or on any."""
         books, task = self._books, hold.task
         ripe_at = task.waiting_since + hold.line.queue.policy.reservation_delay
         quotas = [quota for quota in task.app.quotas if quota.limited]
@@ -172,6 +174,8 @@ class Holds:
         if short is not None:
             # Until this quota has room, holding anything beyond it would idle what others could use.
             quotas, nodes = quotas[: quotas.index(short) + 1], []
+        elif not nodes and (books.deadlines or books.now >= ripe_at):
+            nodes = books.nodes.present()
         needs: dict[Node, int] | None = None
         gained: dict[Space, int] = {}
         hold.until = None
@@ -204,7 +208,7 @@ class Holds:
         task.app.view = None
         self.active[hold.line.queue] = hold
 
-    def _nearest_room(self, hold: Hold, nodes: list[Node]) -> dict[Node, int] | None:
+    def _nearest_room(self, hold: Hold, nodes: Sequence[Node]) -> dict[Node, int] | None:
         books, members = self._books, hold.task.members
         self._steps += 4 * len(nodes)
         seating = Seating(books, members)

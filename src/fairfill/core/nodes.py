@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _START: Entry = (-inf,)
 _END: Entry = (inf,)
+_WORTH_SCOUTING = 200  # Fewer nodes are searched as quickly as the scouts are.
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -86,6 +87,7 @@ class Nodes:
         self._log: list[Node] = []  # Nodes that gained room or moved towards the front.
         self._log_start = 0
         self._recent_fits: deque[Fit] = deque(maxlen=128)  # Kept alive, since the same sizes come again.
+        self._scouts: deque[Fit] = deque(maxlen=64)  # The last that had to start afresh.
         self._screens: WeakValueDictionary[NodeFilter | None, Screen] = WeakValueDictionary()
         self._fits: WeakValueDictionary[tuple[int, NodeFilter | None], Fit] = WeakValueDictionary()
 
@@ -183,13 +185,25 @@ class Nodes:
         fit.early = sorted(node.entry for node in nodes if node.entry is not None and fit.accepts(node))
 
     def _catch_up(self, fit: Fit) -> None:
-        if fit.seen < self._log_start or len(fit.early) > 2 * len(self.ranked):
-            fit.floor, fit.early = _START, []
-        elif fit.floor is not _START:
+        if fit.floor is _START or fit.seen < self._log_start or len(fit.early) > 2 * len(self.ranked):
+            self._start_afresh(fit)
+        if fit.floor is not _START:
             for node in set(self._log[fit.seen - self._log_start :]):
                 if node.entry is not None and node.entry < fit.floor and fit.accepts(node):
                     heappush(fit.early, node.entry)
         fit.seen = self._log_start + len(self._log)
+
+    def _start_afresh(self, fit: Fit) -> None:
+        """Where a smaller shape does not fit, nor does this one, so it starts from the furthest of those."""
+        fit.floor, fit.early = _START, []
+        if len(self.ranked) < _WORTH_SCOUTING:
+            return
+        for scout in self._scouts:
+            is_smaller = scout.screen is fit.screen and scout.shape.fits(fit.shape.vector)
+            if is_smaller and scout.seen >= self._log_start and scout.floor > fit.floor:
+                fit.floor, fit.early, fit.seen = scout.floor, scout.early, scout.seen
+        fit.early = fit.early.copy()
+        self._scouts.append(fit)
 
     def _note(self, node: Node) -> None:
         # Whoever is this far behind does better to search afresh.

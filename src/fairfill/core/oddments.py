@@ -26,6 +26,7 @@ class Oddments:
         self._nodes = nodes
         self._by_queue: dict[Queue, Ranking] = {}
         self._rooms: dict[Node, None] = {}
+        self._largest: list[int] = []
         self._cursors: dict[Queue, Entry] = {}  # No line before its queue's cursor fits any of the rooms.
 
     def add(self, line: Line) -> None:
@@ -44,6 +45,7 @@ class Oddments:
         if not self._cursors:
             self._rooms = {}
         self._rooms.update(dict.fromkeys(freed))
+        self._largest = []
         self._cursors = dict.fromkeys(self._by_queue, ())
         self.due = dict.fromkeys(self._by_queue)
 
@@ -54,10 +56,13 @@ class Oddments:
     def woken(self) -> Iterator[Line]:
         rooms = [node for node in self._rooms if node.entry is not None]
         at_once = len(rooms) > _FEW_ROOMS
-        largest = Stock(self._lanes, (node.free for node in rooms)).largest
+        frees = {node.free for node in rooms}
+        # Between offers rooms only shrink, so the largest stay the largest until one of them does.
+        if not (self._largest and frees.issuperset(self._largest)):
+            self._largest = Stock(self._lanes, frees).largest
         while self.due:
             queue = self.due.popitem()[0]
-            for line in self._fitting(queue, rooms, largest):
+            for line in self._fitting(queue, rooms, self._largest):
                 yield line
                 if not at_once:
                     break
