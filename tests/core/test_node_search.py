@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairfill.core.nodes import Nodes
+from fairfill.core.stock import Stock
 from fairfill.core.vectors import MAX_RESOURCE_NAMES, Lanes
 from fairfill.model.queues import PartitionConfig, QueueConfig
 from fairfill.model.resources import LARGEST_AMOUNT
@@ -28,7 +29,8 @@ def test_packed_arithmetic_agrees_with_plain_arithmetic(request, capacity, used)
 
 @pytest.mark.parametrize("bin_packing", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_the_remembered_search_finds_what_a_fresh_scan_would(seed, bin_packing):
+def test_the_remembered_search_finds_what_a_fresh_scan_would(seed, bin_packing, monkeypatch):
+    monkeypatch.setattr("fairfill.core.nodes._WORTH_SCOUTING", 0)
     random, lanes = Random(seed), Lanes()
     nodes = Nodes(lanes)
     nodes.configure(PartitionConfig(QueueConfig("root"), bin_packing=bin_packing))
@@ -42,6 +44,8 @@ def test_the_remembered_search_finds_what_a_fresh_scan_would(seed, bin_packing):
         fit, chance = random.choice(fits), random.random()
         if chance < 0.05:
             nodes.update(NodeSpec(f"n{random.randrange(20)}", sizes(20), schedulable=random.random() < 0.9))
+        elif chance < 0.1:
+            fits[random.randrange(6)] = nodes.fit(lanes.pack(sizes(6)), None)
         elif chance < 0.4 and placed:
             nodes.give(*placed.pop(random.randrange(len(placed))))
         else:
@@ -62,3 +66,18 @@ def test_a_task_cannot_invent_resource_names_without_end(cluster):
 
     assert f"the limit of {MAX_RESOURCE_NAMES} names" in cluster.refusals[0].message
     assert cluster.submit("a").running == 1
+
+
+@given(
+    rooms=st.lists(st.fixed_dictionaries(dict.fromkeys("ab", st.integers(-2, 9))), max_size=8), data=st.data()
+)
+def test_stock_agrees_with_looking_at_each_room(rooms, data):
+    lanes, need = Lanes(), data.draw(st.fixed_dictionaries(dict.fromkeys("ab", st.integers(1, 5))))
+    stock, shape = Stock(lanes, map(lanes.pack, rooms)), lanes.shape(lanes.pack(need))
+    seats = sum(max(0, min(room[name] // need[name] for name in "ab")) for room in rooms)
+    by_one_resource = min(sum(max(0, room[name] // need[name]) for room in rooms) for name in "ab")
+    short = [room["a"] for room in rooms if room["a"] < need["a"]]
+
+    assert stock.has_room_for(shape) == (seats > 0)
+    assert stock.may_seat(shape, by_one_resource) and not stock.may_seat(shape, by_one_resource + 1)
+    assert stock.short_of("a", need["a"]) == (len(short), max([0, *short]))

@@ -50,9 +50,7 @@ class Allocator:
         """Undo a booking, and wake whatever could use the room."""
         node = self._books.unbook(task)
         self.announce_room(node)
-        for quota in task.app.quotas:
-            if quota.waiting:
-                self._backlog.eased_quotas[quota] = None
+        self._backlog.ease(task.app.quotas)
         self._note_move(task.app)
         for listener in self.on_release:
             listener(task, node)
@@ -78,8 +76,7 @@ class Allocator:
             app.has_slot = False
             for quota in app.quotas:
                 quota.running_apps -= 1
-                if quota.waiting:
-                    self._backlog.eased_quotas[quota] = None
+            self._backlog.ease(app.quotas)
 
     def _note_move(self, app: App) -> None:
         app.view = None

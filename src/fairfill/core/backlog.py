@@ -1,14 +1,14 @@
 """Waiting tasks in scheduling order. What cannot run is parked until something that it needs is freed."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from heapq import heapify, heappop, heappush
 from itertools import count
 
 from fairfill.core.books import Books
 from fairfill.core.lines import Batch, Demand, Line
 from fairfill.core.nodes import Fit, Node
-from fairfill.core.oddments import Oddments
+from fairfill.core.oddments import NodeOddments, Oddments, QuotaOddments
 from fairfill.core.queues import Queue, tally
 from fairfill.core.ranking import Entry, rank, unrank
 from fairfill.core.spaces import Quota
@@ -20,8 +20,8 @@ from fairfill.model.durations import NEVER
 # With more shapes than this in a queue, parking its lines one by one is cheaper than testing them all.
 _SHAPES_WORTH_TESTING = 64
 _FEW_NODES = 4
-# Beyond this many sleeping demands, those with a single line wait as oddments.
-_MANY_DEMANDS = 128
+# Beyond this many sleeping demands, or lines that wait for one quota, they wait as oddments.
+_CROWD = 128
 
 
 class Backlog:
@@ -37,7 +37,8 @@ class Backlog:
         self.restless: dict[Demand, None] = {}  # Asleep for some reason other than lack of room.
         self.gang_ration = Ration()  # For trials that fail.
         self._books = books
-        self._oddments = Oddments(books.lanes, books.nodes)
+        self._oddments = NodeOddments(books.lanes, books.nodes)
+        self._on_offer: dict[Oddments, None] = {}
         self._app_order = app_order
         self._demands: dict[object, Demand] = {}
         self._asleep: dict[Demand, None] = {}
@@ -106,9 +107,8 @@ class Backlog:
             for demand in list(self._drowsy):
                 self._wake_demand(demand)
         while len(self._asleep) + len(self._drowsy) < len(self._demands):
-            if self._oddments.due:
-                for woken in self._oddments.woken():
-                    self._unpark(woken)
+            if self._on_offer:
+                self._wake_oddments()
             self.settle()
             queue = self._books.tree.root
             while not queue.ready_lines:
@@ -116,8 +116,8 @@ class Backlog:
                     return None
                 queue = queue.ready_children[0][-1]
             line: Line = queue.ready_lines[0][-1]
-            if self._oddments.lines:
-                self._oddments.served(queue)
+            for oddments in self._on_offer:
+                oddments.served(queue)
             if not line.demand.asleep:
                 return line
             self._park(line, line.demand.parked)
@@ -139,7 +139,7 @@ class Backlog:
         """No node takes this line's demand. Its other lines are parked only if they come up."""
         demand = line.demand
         if (
-            len(self._asleep) + len(self._oddments.lines) >= _MANY_DEMANDS
+            len(self._asleep) + len(self._oddments.lines) >= _CROWD
             and demand.lines == 1
             and not (restless or demand.pinned or demand.is_gang or line.queue.policy.half_life)
         ):
@@ -162,7 +162,18 @@ class Backlog:
             self._just_woken = [demand for demand in self._just_woken if demand.lines and not demand.asleep]
 
     def wait_for(self, line: Line, quota: Quota, shape: Shape | None) -> None:
-        self._park(line, quota.waiting.setdefault(shape, {}))
+        """For room for that shape or, with none, for an application slot."""
+        oddments = quota.oddments.get(shape is None)
+        crowd = (
+            len(quota.waiting) + len(quota.waiting.get(shape, ())) + len(oddments.lines if oddments else ())
+        )
+        if crowd < _CROWD or line.queue.policy.half_life:
+            self._park(line, quota.waiting.setdefault(shape, {}))
+        else:
+            if not (oddments and oddments.lines):
+                oddments = quota.oddments[shape is None] = QuotaOddments(quota, for_slot=shape is None)
+            self._park(line, oddments.lines)
+            oddments.add(line)
         if (
             isinstance(quota, Queue)
             and quota.parent is not None
@@ -170,6 +181,14 @@ class Backlog:
             and not any(shape.fits(quota.free, quota.limited) for shape in quota.shapes)
         ):
             quota.full = True
+
+    def wait_behind_claim(self, line: Line, quota: Quota) -> None:
+        self._park(line, quota.waiting.setdefault(line.shape, {}))
+
+    def ease(self, quotas: Iterable[Quota]) -> None:
+        for quota in quotas:
+            if quota.waiting or quota.oddments:
+                self.eased_quotas[quota] = None
 
     def rank_line(self, line: Line) -> None:
         if line.parked_in is None:
@@ -186,10 +205,16 @@ class Backlog:
             for shape, lines in list(quota.waiting.items()):
                 if not lines or (quota.has_slot if shape is None else shape.fits(quota.free, quota.limited)):
                     self._unpark_all(quota.waiting.pop(shape))
+            if quota.oddments:
+                quota.oddments = {kind: each for kind, each in quota.oddments.items() if each.lines}
+                for oddments in quota.oddments.values():
+                    oddments.offer()
+                    self._on_offer[oddments] = None
         woken = list(self.restless) if self.stirred else []
         if nodes := self.freed_nodes:
             if self._oddments.lines:
-                self._oddments.offer(nodes)
+                self._oddments.offer_nodes(nodes)
+                self._on_offer[self._oddments] = None
             woken += [
                 demand for demand in self._asleep for fit in demand.fits if any(map(fit.accepts, nodes))
             ]
@@ -206,6 +231,13 @@ class Backlog:
         self.eased_quotas.clear()
         self.freed_nodes.clear()
         self.stirred = False
+
+    def _wake_oddments(self) -> None:
+        for oddments in [oddments for oddments in self._on_offer if oddments.due or not oddments.cursors]:
+            for line in oddments.woken():
+                self._unpark(line)
+            if not oddments.cursors:
+                del self._on_offer[oddments]
 
     def _wake_demand(self, demand: Demand) -> None:
         demand.asleep = False
@@ -303,6 +335,8 @@ class Backlog:
             del line.parked_in[line]
         unrank(queue.ready_lines, line)
         self.moved_queues[queue] = None
+        for oddments in self._on_offer:  # It may be the one that was woken.
+            oddments.served(queue)
         if not queue.lines:
             del self.busy_queues[queue]
             self.newly_blocked.pop(queue, None)

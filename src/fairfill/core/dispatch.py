@@ -85,7 +85,7 @@ class Dispatcher:
             ahead = holds.ahead_of(line)
             for quota in line.quotas:
                 if quota.claims and quota.barring_claim(task, ahead, books.now):
-                    backlog.wait_for(line, quota, shape)
+                    backlog.wait_behind_claim(line, quota)
                     return False
         if not (self._place_gang(task, line, ahead) if is_gang else self._place(task, line, ahead)):
             return False

@@ -1,9 +1,10 @@
-"""Lines that lack room, when there are too many different shapes to wake all that fit a freed node.
+"""Parked lines, when there are too many to wake all that would fit freed room.
 
 They stay in scheduling order. Each turn that their queue gets wakes only the next one that fits, so the
 rest are passed over with a few additions each, and never enter the rankings.
 """
 
+from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
 from collections.abc import Collection, Iterator
 
@@ -11,79 +12,123 @@ from fairfill.core.lines import Line
 from fairfill.core.nodes import Node, Nodes
 from fairfill.core.queues import Queue
 from fairfill.core.ranking import Entry, Ranking
+from fairfill.core.spaces import Quota
 from fairfill.core.stock import Stock
-from fairfill.core.vectors import Lanes
+from fairfill.core.vectors import EVERY_LANE, Lanes
 
 # With more freed nodes than this, most of the lines that fit will also be placed.
-_FEW_ROOMS = 64
+_FEW_NODES = 64
 
 
-class Oddments:
-    def __init__(self, lanes: Lanes, nodes: Nodes) -> None:
+class Oddments(ABC):
+    def __init__(self, lanes: int) -> None:
         self.lines: dict[Line, None] = {}  # Whoever takes a line out of here leaves a stale entry behind.
         self.due: dict[Queue, None] = {}
+        self.cursors: dict[Queue, Entry] = {}  # No line before its queue's cursor fits the room on offer.
         self._lanes = lanes
-        self._nodes = nodes
         self._by_queue: dict[Queue, Ranking] = {}
-        self._rooms: dict[Node, None] = {}
-        self._largest: list[int] = []
-        self._cursors: dict[Queue, Entry] = {}  # No line before its queue's cursor fits any of the rooms.
+        self._all_at_once = False
 
     def add(self, line: Line) -> None:
         if len(self.lines) == 1:  # What is left is stale, and may be from before a change of sort policy.
-            self._by_queue, self._cursors, self.due = {}, {}, {}
+            self._by_queue, self.cursors, self.due = {}, {}, {}
         entries = self._by_queue.setdefault(line.queue, [])
         if len(entries) > 2 * len(line.queue.lines):
-            entries[:] = {entry[-1]: entry for entry in reversed(entries) if entry[-1] in self.lines}.values()
-            entries.reverse()
-        insort(entries, (line.key(), line.shape.probe, line.shape.guard, line))
+            entries[:] = sorted(self._entry(other) for other in line.queue.lines if other in self.lines)
+        else:
+            insort(entries, self._entry(line))
 
-    def offer(self, freed: Collection[Node]) -> None:
+    def offer(self) -> None:
         self._by_queue = {
             queue: entries for queue, entries in self._by_queue.items() if entries and queue.lines
         }
-        if not self._cursors:
-            self._rooms = {}
-        self._rooms.update(dict.fromkeys(freed))
-        self._largest = []
-        self._cursors = dict.fromkeys(self._by_queue, ())
+        self.cursors = dict.fromkeys(self._by_queue, ())
         self.due = dict.fromkeys(self._by_queue)
 
     def served(self, queue: Queue) -> None:
-        if queue in self._cursors:
+        if queue in self.cursors:
             self.due[queue] = None
 
     def woken(self) -> Iterator[Line]:
-        rooms = [node for node in self._rooms if node.entry is not None]
-        at_once = len(rooms) > _FEW_ROOMS
-        frees = {node.free for node in rooms}
-        # Between offers rooms only shrink, so the largest stay the largest until one of them does.
-        if not (self._largest and frees.issuperset(self._largest)):
-            self._largest = Stock(self._lanes, frees).largest
+        rooms = self._rooms()
         while self.due:
-            queue = self.due.popitem()[0]
-            for line in self._fitting(queue, rooms, self._largest):
+            for line in self._fitting(self.due.popitem()[0], rooms):
                 yield line
-                if not at_once:
+                if not self._all_at_once:
                     break
 
-    def _fitting(self, queue: Queue, rooms: list[Node], largest: list[int]) -> Iterator[Line]:
+    @abstractmethod
+    def _rooms(self) -> list[int]:
+        """What is on offer now. A line that fits none of these stays."""
+
+    def _takes(self, line: Line) -> bool:
+        return True
+
+    def _entry(self, line: Line) -> Entry:
+        return (line.key(), line.shape.probe, line.shape.guard & self._lanes, line)
+
+    def _fitting(self, queue: Queue, rooms: list[int]) -> Iterator[Line]:
         entries = self._by_queue[queue]
-        index = bisect_left(entries, self._cursors[queue])
+        index = bisect_left(entries, self.cursors[queue]) if rooms else len(entries)
         while index < len(entries):
             key, probe, guard, line = entries[index]
             index += 1
-            for free in largest:
+            for free in rooms:
                 if (free + probe) & guard == guard:
                     break
             else:
                 continue
-            fit, is_stale = line.demand.fits[0], line not in self.lines
-            if is_stale or any(map(fit.accepts, rooms)):
-                index -= 1
-                del entries[index]
-                if not is_stale:
-                    self._cursors[queue] = (key,)
-                    self._nodes.narrow(fit, rooms)
-                    yield line
-        del self._cursors[queue]
+            is_parked = line in self.lines
+            has_slipped = is_parked and line.key() > key
+            if is_parked and not has_slipped and not self._takes(line):
+                continue
+            index -= 1
+            del entries[index]
+            if has_slipped:
+                insort(entries, self._entry(line))
+            elif is_parked:
+                self.cursors[queue] = (key,)
+                yield line
+        del self.cursors[queue]
+
+
+class QuotaOddments(Oddments):
+    """Those that lack room under one quota, or those that lack one of its application slots."""
+
+    def __init__(self, quota: Quota, for_slot: bool) -> None:
+        super().__init__(0 if for_slot else quota.limited)
+        self._quota = quota
+        self._for_slot = for_slot
+
+    def _rooms(self) -> list[int]:
+        return [] if self._for_slot and not self._quota.has_slot else [self._quota.free]
+
+
+class NodeOddments(Oddments):
+    """Those that no node has room for."""
+
+    def __init__(self, lanes: Lanes, nodes: Nodes) -> None:
+        super().__init__(EVERY_LANE)
+        self._all_lanes = lanes
+        self._nodes = nodes
+        self._freed: dict[Node, None] = {}
+        self._largest: list[int] = []
+
+    def offer_nodes(self, freed: Collection[Node]) -> None:
+        nodes = (*self._freed, *freed) if self.cursors else freed
+        self._freed = {node: None for node in nodes if node.present}
+        self._largest, self._all_at_once = [], len(self._freed) > _FEW_NODES
+        self.offer()
+
+    def _rooms(self) -> list[int]:
+        rooms = {node.free for node in self._freed}
+        # Between offers rooms only shrink, so the largest stay the largest until one of them does.
+        if not (self._largest and rooms.issuperset(self._largest)):
+            self._largest = Stock(self._all_lanes, rooms).largest
+        return self._largest
+
+    def _takes(self, line: Line) -> bool:
+        (fit,) = line.demand.fits
+        if takes := any(map(fit.accepts, self._freed)):
+            self._nodes.narrow(fit, self._freed)
+        return takes

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fairfill.core.work import App
 
 _INT32 = 2**31
+_TOLERATED_DRIFT = 0.01
 
 
 def tally(values: list[int], old: int | None, new: int | None) -> int | None:
@@ -116,6 +117,7 @@ class QueueTree:
     def __init__(self, lanes: Lanes) -> None:
         self._lanes = lanes
         self._capacity: Resources = {}
+        self._compared = 0
         self.turns = count()
         self.has_preemptors = False
         self.by_path: dict[str, Queue] = {}
@@ -184,6 +186,15 @@ class QueueTree:
             unrank(parent.ready_children, queue)
             del parent.children[queue.path.rpartition(".")[2]]
             queue = parent
+
+    def needs_weighing(self, capacity: int) -> bool:
+        """Nodes that lend change the capacity all the time, by too little to reorder every queue for."""
+        if capacity == self._compared:
+            return False
+        self._compared, now = capacity, self._lanes.unpack(capacity)
+        return now.keys() != self._capacity.keys() or any(
+            abs(now[name] - amount) > amount * _TOLERATED_DRIFT for name, amount in self._capacity.items()
+        )
 
     def weigh(self, capacity: int) -> None:
         """Shares are relative to the cluster where a queue has no guarantee or maximum."""

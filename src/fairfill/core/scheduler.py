@@ -48,7 +48,6 @@ class Scheduler:
         self._dispatcher = Dispatcher(books, backlog, allocator, self._gangs, self._holds, self._preemption)
         allocator.on_release.append(self._holds.released)
         self._foreign: dict[str, Node] = {}
-        self._weighed_capacity = 0
         self._has_work = False
         self.views = Views(books, accounting, self._promises)
         self._configure(config)
@@ -150,7 +149,7 @@ class Scheduler:
 
     def _settle(self) -> None:
         books = self._books
-        if books.nodes.capacity != self._weighed_capacity:
+        if books.tree.needs_weighing(books.nodes.capacity):
             self._weigh_queues()
         self._gangs.regroup()
         self._apps.close_idle(self._tasks.finish)
@@ -241,7 +240,6 @@ class Scheduler:
 
     def _weigh_queues(self) -> None:
         books = self._books
-        self._weighed_capacity = books.nodes.capacity
         books.tree.weigh(books.nodes.capacity)
         self._backlog.moved_queues.update(self._backlog.busy_queues)
 

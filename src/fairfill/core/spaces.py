@@ -10,6 +10,7 @@ from fairfill.core.vectors import EVERY_LANE, Shape
 
 if TYPE_CHECKING:
     from fairfill.core.lines import Line
+    from fairfill.core.oddments import Oddments
     from fairfill.core.work import Task
 
 
@@ -50,6 +51,7 @@ class Quota(Space):
     running_apps: int = 0
     # Lines that it has turned away, by the shape that they need; None stands for an application slot.
     waiting: dict[Shape | None, dict[Line, None]] = field(default_factory=dict)
+    oddments: dict[bool, Oddments] = field(default_factory=dict)  # The same in a crowd; True for a slot.
 
     @property
     def has_slot(self) -> bool:
