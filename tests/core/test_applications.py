@@ -156,3 +156,11 @@ def test_an_application_that_is_reopened_without_end_keeps_its_first_and_last_st
     log = job.record.state_log
 
     assert (len(log), log[0][1], log[-1]) == (100, "Accepted", (cluster.now - SECOND, "Completing"))
+
+
+def test_a_task_said_to_be_running_whose_start_never_comes_is_scheduled(cluster):
+    cluster.given()
+    job = cluster.job("a")
+    cluster.send(Submitted(job.spec, job.new_tasks().tasks, already_running=True))
+
+    assert job.running == 1

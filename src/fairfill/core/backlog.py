@@ -10,7 +10,7 @@ from fairfill.core.lines import Batch, Demand, Line
 from fairfill.core.nodes import Fit, Node
 from fairfill.core.oddments import NodeOddments, Oddments, QuotaOddments
 from fairfill.core.queues import Queue, tally
-from fairfill.core.ranking import Entry, rank, unrank
+from fairfill.core.ranking import Entry, rank, shift, unrank
 from fairfill.core.spaces import Quota
 from fairfill.core.timers import Ration
 from fairfill.core.vectors import Shape
@@ -191,11 +191,10 @@ class Backlog:
                 self.eased_quotas[quota] = None
 
     def rank_line(self, line: Line) -> None:
-        if line.parked_in is None:
-            queue = line.queue
-            if not queue.ready_lines:
-                self.moved_queues[queue] = None
-            rank(queue.ready_lines, line, line.key())
+        queue, is_ready = line.queue, line.parked_in is None
+        if is_ready and not queue.ready_lines:
+            self.moved_queues[queue] = None
+        rank(queue.ready_lines if is_ready else queue.parked_lines, line, line.key())
 
     def _wake(self) -> None:
         for quota in self.eased_quotas:
@@ -204,7 +203,8 @@ class Backlog:
                 self.moved_queues[quota] = None
             for shape, lines in list(quota.waiting.items()):
                 if not lines or (quota.has_slot if shape is None else shape.fits(quota.free, quota.limited)):
-                    self._unpark_all(quota.waiting.pop(shape))
+                    for line in list(quota.waiting.pop(shape)):
+                        self._unpark(line)
             if quota.oddments:
                 quota.oddments = {kind: each for kind, each in quota.oddments.items() if each.lines}
                 for oddments in quota.oddments.values():
@@ -220,6 +220,8 @@ class Backlog:
             ]
         self._just_woken = []
         for demand in woken:
+            if demand.is_still_refused(nodes):
+                continue
             if demand.is_gang:
                 self._asleep.pop(demand, None)
                 self.restless.pop(demand, None)
@@ -240,29 +242,25 @@ class Backlog:
                 del self._on_offer[oddments]
 
     def _wake_demand(self, demand: Demand) -> None:
-        demand.asleep = False
+        demand.asleep, demand.refusal = False, None
         self._asleep.pop(demand, None)
         self._drowsy.pop(demand, None)
         self.restless.pop(demand, None)
-        self._unpark_all(demand.parked)
+        for line in list(demand.parked):
+            self._unpark(line)
 
     def _park(self, line: Line, place: dict[Line, None]) -> None:
         place[line] = None
         line.parked_in = place
-        unrank(line.queue.ready_lines, line)
+        shift(line.queue.ready_lines, line.queue.parked_lines, line)
         self.moved_queues[line.queue] = self.newly_blocked[line.queue] = None
 
     def _unpark(self, line: Line) -> None:
         if line.parked_in is not None:
             del line.parked_in[line]
             line.parked_in = None
-        self.rank_line(line)
-
-    def _unpark_all(self, place: dict[Line, None]) -> None:
-        for line in place:
-            line.parked_in = None
-            self.rank_line(line)
-        place.clear()
+            shift(line.queue.parked_lines, line.queue.ready_lines, line)
+            self.moved_queues[line.queue] = None
 
     def _demand_of(self, task: Task, now: int) -> Demand:
         spec, members = task.spec, task.members
@@ -312,8 +310,7 @@ class Backlog:
             self._unpark(line)
             if line.demand in self.restless:
                 self.stirred = True
-        else:
-            self.rank_line(line)
+        self.rank_line(line)
 
     def _drop_batch(self, batch: Batch) -> None:
         app, line = batch.app, batch.line
@@ -331,8 +328,7 @@ class Backlog:
         del self._lines[queue, demand, line.accounts, line.needs_slot]
         del queue.lines[line]
         self.pinned_lines.pop(line, None)
-        if line.parked_in is not None:
-            del line.parked_in[line]
+        self._unpark(line)
         unrank(queue.ready_lines, line)
         self.moved_queues[queue] = None
         for oddments in self._on_offer:  # It may be the one that was woken.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import count
 from types import TracebackType
 
@@ -37,7 +37,10 @@ class Books:
         return Task(spec, app, fit, fit.shape, next(self._serials), min(spec.created, self.now))
 
     def respecify(self, task: Task, spec: TaskSpec) -> None:
-        """The task must be neither booked nor in the backlog."""
+        """The task must not be in the backlog. If it is booked, its size must stay the same."""
+        if task.node is not None and self.surroundings is not None:
+            self.surroundings.remove(task.spec, task.node.spec.name)
+            self.surroundings.add(spec, task.node.spec.name)
         task.spec, task.judge = spec, None
         task.fit = self.nodes.fit(self.lanes.pack(spec.resources), spec.node_filter)
         task.shape = task.fit.shape
@@ -104,7 +107,7 @@ class Books:
             return filter(task.fit.accepts, self.eligible_nodes(task))
         return self.nodes.candidates(task.fit)
 
-    def choose(self, task: Task, ahead: Collection[Line] = (), prefer: Node | None = None) -> Node | None:
+    def choose(self, task: Task, ahead: Container[Line] = (), prefer: Node | None = None) -> Node | None:
         """The best node with room. The claims of the lines in `ahead` are respected."""
         judge = self.judge(task)
         if task.spec.required_node:
@@ -126,7 +129,7 @@ class Books:
         chosen = judge.choose(_Openings(self, task, ahead))
         return None if chosen is None else self.nodes.by_name[chosen.name]
 
-    def book_all(self, members: list[Task], ahead: Collection[Line] = ()) -> bool:
+    def book_all(self, members: list[Task], ahead: Container[Line] = ()) -> bool:
         """Book every one of them or none. Quotas are the caller's to check."""
         stuck = self._book_in_order(members, ahead, packed=False)
         if stuck is None or all(member.fit is stuck.fit for member in members):
@@ -137,7 +140,7 @@ class Books:
             self._book_in_order(order, ahead, packed=True) is None for order in (members, hardest_first)
         )
 
-    def _book_in_order(self, members: list[Task], ahead: Collection[Line], packed: bool) -> Task | None:
+    def _book_in_order(self, members: list[Task], ahead: Container[Line], packed: bool) -> Task | None:
         with Trial(self) as trial:
             node = None
             for member in members:
@@ -150,7 +153,7 @@ class Books:
 
 
 class _Openings:
-    def __init__(self, books: Books, task: Task, ahead: Collection[Line]) -> None:
+    def __init__(self, books: Books, task: Task, ahead: Container[Line]) -> None:
         self._books, self._task, self._ahead = books, task, ahead
 
     def among(self, names: Iterable[str]) -> Iterator[NodeSpec]:

@@ -1,14 +1,14 @@
 """The scheduling loop: take the first line in order, and place its first task or park it."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Container
 
 from fairfill.core.allocator import Allocator
 from fairfill.core.backlog import Backlog
 from fairfill.core.books import Books
 from fairfill.core.gangs import Gangs
 from fairfill.core.holds import Holds
-from fairfill.core.lines import Line
+from fairfill.core.lines import Ahead, Line
 from fairfill.core.preemption import Preemption
 from fairfill.core.stock import Stock
 from fairfill.core.work import Task
@@ -74,7 +74,7 @@ class Dispatcher:
             if quota.limited and not shape.fits(quota.free, quota.limited):
                 backlog.wait_for(line, quota, shape)
                 return False
-        ahead: Collection[Line] = ()
+        ahead: Container[Line] = ()
         if holds.active or backlog.newly_blocked:
             if not (is_gang or task.spec.required_node) and books.nodes.first(task.fit) is None:
                 backlog.sleep(line, restless=False)
@@ -82,7 +82,8 @@ class Dispatcher:
             holds.review()
             if backlog.stirred:
                 return False  # A claim has eased, so a line ahead of this one may now fit.
-            ahead = holds.ahead_of(line)
+            if holds.active:
+                ahead = holds.ahead_of(line) if is_gang else Ahead(line)
             for quota in line.quotas:
                 if quota.claims and quota.barring_claim(task, ahead, books.now):
                     backlog.wait_behind_claim(line, quota)
@@ -93,11 +94,11 @@ class Dispatcher:
             self._neighbours_changed = True
         return True
 
-    def _place(self, task: Task, line: Line, ahead: Collection[Line]) -> bool:
+    def _place(self, task: Task, line: Line, ahead: Container[Line]) -> bool:
         books = self._books
         node = books.choose(task, ahead)
         if node is None:
-            self._refuse(task, line)
+            self._refuse(task, line, ahead)
             return False
         books.book(task, node)
         self._allocator.place(task)
@@ -107,7 +108,7 @@ class Dispatcher:
             self._holds.booked(task)
         return True
 
-    def _place_gang(self, ticket: Task, line: Line, ahead: Collection[Line]) -> bool:
+    def _place_gang(self, ticket: Task, line: Line, ahead: Container[Line]) -> bool:
         app, members = ticket.app, ticket.members
         assert app.gang is not None
         if self._is_out_of_stock(members):
@@ -150,7 +151,7 @@ class Dispatcher:
         self._backlog.gang_ration.spend(steps, self._books.now)
         self._backlog.sleep(line, restless)
 
-    def _refuse(self, task: Task, line: Line) -> None:
+    def _refuse(self, task: Task, line: Line, ahead: Container[Line]) -> None:
         books, backlog = self._books, self._backlog
         has_room = books.has_room(task)
         judge = books.judge(task) if has_room else None
@@ -160,6 +161,8 @@ class Dispatcher:
             or (task.judge is not None and line.demand.created == books.now)
         ):
             backlog.sleep(line, restless=has_room)
+            if judge is not None and judge == task.judge and not (ahead and books.choose(task)):
+                line.demand.refusal = judge, judge.version
             return
         # A judge looks at more than a demand has in common, so its verdict is only for those that share it.
         assert task.batch is not None

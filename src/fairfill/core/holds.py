@@ -53,7 +53,7 @@ class Holds:
         return min((hold.lapses_at for hold in self.active.values()), default=NEVER)
 
     def ahead_of(self, line: Line) -> list[Line]:
-        """The lines whose claims bind this one. Ask before a trial, which shifts the shares."""
+        """The lines whose claims bind this one. Unlike `Ahead`, it stays true through a trial."""
         return [hold.line for hold in self.active.values() if hold.line.precedes(line)]
 
     def tidy(self) -> None:
@@ -118,15 +118,18 @@ class Holds:
 
     def _serve_head(self, queue: Queue) -> None:
         current = self.active.get(queue)
-        self._steps += len(queue.lines)
         enlargements = self._books.nodes.enlargements
-        for line in sorted(
-            (line for line in queue.lines if line.demand.hopeless_at != enlargements), key=Line.key
-        ):
+        for entry in queue.parked_lines:
+            line: Line = entry[-1]
             task = line.front
-            if current is not None and current.task is task:
+            self._steps += 1
+            if current is not None and current.task is current.line.front and not line.precedes(current.line):
                 return
-            if line.parked_in is None or task.spec.required_node or line.quota_without_slot():
+            if (
+                line.demand.hopeless_at == enlargements
+                or task.spec.required_node
+                or line.quota_without_slot()
+            ):
                 continue
             if not self._could_ever_start(line):
                 continue

@@ -6,14 +6,16 @@ limits. A batch is one application's tasks in one line.
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from fairfill.core.nodes import Fit
+from fairfill.core.nodes import Fit, Node
 from fairfill.core.queues import Queue
 from fairfill.core.ranking import Entry, Ranking
 from fairfill.core.spaces import Account, Quota
 from fairfill.core.vectors import Shape
 from fairfill.core.work import App, Task
+from fairfill.model.surroundings import NodeJudge
 
 
 @dataclass(slots=True, eq=False)
@@ -26,7 +28,15 @@ class Demand:
     lines: int = 0
     asleep: bool = False
     hopeless_at: int = -1  # The nodes' count of enlargements when it was found never to fit.
+    refusal: tuple[NodeJudge, Hashable] | None = None  # Who rejected every node with room, at what version.
     parked: dict[Line, None] = field(default_factory=dict)
+
+    def is_still_refused(self, freed: Iterable[Node]) -> bool:
+        if self.refusal is None:
+            return False
+        judge, version = self.refusal
+        with_room = filter(self.fits[0].accepts, freed)
+        return judge.version == version and all(judge.rejects(node.spec) for node in with_room)
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +48,7 @@ class Line:
     quotas: tuple[Quota, ...]
     needs_slot: bool
     batches: Ranking = field(default_factory=list)
-    entry: Entry | None = None
+    entry: Entry | None = None  # In its queue's ready lines or, while it is parked, its parked lines.
     parked_in: dict[Line, None] | None = None
 
     @property
@@ -70,6 +80,20 @@ class Line:
                 if quota.max_apps and not quota.has_slot:
                     return quota
         return None
+
+
+class Ahead:
+    """The lines that precede one, each compared when first asked about."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._known: dict[Line, bool] = {}
+
+    def __contains__(self, other: object) -> bool:
+        assert isinstance(other, Line)
+        if other not in self._known:
+            self._known[other] = other.precedes(self._line)
+        return self._known[other]
 
 
 @dataclass(slots=True, eq=False)

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush, heapreplace
-from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -176,7 +175,7 @@ class Nodes:
         early = {entry[-1].entry for entry in fit.early} - {None}
         fit.early = sorted(entry for entry in early if entry < fit.floor and fit.accepts(entry[-1]))
         yield from (entry[-1] for entry in fit.early)
-        later = islice(self.ranked, bisect_left(self.ranked, fit.floor), None)
+        later = map(self.ranked.__getitem__, range(bisect_left(self.ranked, fit.floor), len(self.ranked)))
         yield from (entry[-1] for entry in later if fit.accepts(entry[-1]))
 
     def narrow(self, fit: Fit, nodes: Iterable[Node]) -> None:

@@ -65,6 +65,7 @@ class Queue(Quota):
     shapes: dict[Shape, int] = field(default_factory=dict)  # Of the lines in its subtree.
     full: bool = False  # None of `shapes` fits under its maximum.
     ready_lines: Ranking = field(default_factory=list)
+    parked_lines: Ranking = field(default_factory=list)
     ready_children: Ranking = field(default_factory=list)
     entry: Entry | None = None
 

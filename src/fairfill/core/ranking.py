@@ -21,6 +21,12 @@ def rank(ranking: Ranking, item: Ranked, entry: Entry) -> None:
     insort(ranking, entry)
 
 
+def shift(source: Ranking, target: Ranking, item: Ranked) -> None:
+    assert item.entry is not None
+    del source[bisect_left(source, item.entry)]
+    insort(target, item.entry)
+
+
 def unrank(ranking: Ranking, item: Ranked) -> None:
     if item.entry is not None:
         del ranking[bisect_left(ranking, item.entry)]

@@ -81,6 +81,7 @@ class Scheduler:
             applied = True
         if applied:
             self._has_work = True
+            self._tasks.enqueue_unstarted()
             self._gangs.recheck_clocks_soon()
             self._reconsider()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,7 @@ class Space:
         self.free += limit - self.limit
         self.limit = limit
 
-    def barring_claim(self, task: Task, ahead: Collection[Line], now: int) -> Claim | None:
+    def barring_claim(self, task: Task, ahead: Container[Line], now: int) -> Claim | None:
         time_limit = task.spec.time_limit
         for claim in self.claims:
             ends_in_time = (

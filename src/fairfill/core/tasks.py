@@ -33,6 +33,7 @@ class Tasks:
         self._allocator = allocator
         self._accounting = accounting
         self._apps = apps
+        self._arriving: list[Task] = []
 
     def submit(self, event: Submitted) -> None:
         books = self._books
@@ -71,7 +72,17 @@ class Tasks:
         for spec in new:
             task = books.tasks[spec.id] = books.new_task(spec, app)
             app.tasks[task] = None
-            self._enqueue(task)
+            if event.already_running and app.gang is None:
+                self._arriving.append(task)
+            else:
+                self._enqueue(task)
+
+    def enqueue_unstarted(self) -> None:
+        """Running tasks skip the backlog, unless their starts did not come with them."""
+        for task in self._arriving:
+            if task.node is None and task.batch is None and task in task.app.tasks:
+                self._enqueue(task)
+        self._arriving.clear()
 
     def restore(self, event: Restored) -> None:
         books = self._books
@@ -187,10 +198,8 @@ class Tasks:
         # It keeps the group that it was seated in.
         spec = replace(spec, group=task.spec.group)
         if not is_resized:
-            node = books.unbook(task)
             books.respecify(task, spec)
-            books.book(task, node)
-            self._allocator.announce_room(node)  # New labels may let a neighbour in.
+            self._allocator.announce_room(task.node)  # New labels may let a neighbour in.
             if task.interval is not None:
                 task.interval = replace(task.interval, task=spec)
                 self._set_deadline(task, task.interval.start)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from fairfill.core.scheduler import Scheduler
 from fairfill.model.decisions import Decision
 from fairfill.model.durations import SECOND
@@ -110,7 +112,8 @@ class Engine:
         self.scheduler.apply(events, now)
         decisions = self.scheduler.schedule(now, DECISIONS_PER_STEP) if schedule else []
         journal = self.scheduler.take_journal(now)
-        self.recorder.record(journal)
+        # Until the driver has caught up, the books are only known to be true as of the last server.
+        self.recorder.record(journal if self.scheduling else replace(journal, at=self.last_seen))
         for observer in self.observers:
             observer(events, decisions, journal)
         return decisions
