@@ -124,6 +124,10 @@ def test_taking_over_from_yunikorn_keeps_its_queues_pods_and_gangs(work, tmp_pat
         work.until_told("second", "ApplicationLimit")
         work.cluster.patch(f"{maps}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b, max: 2}"))
         eventually(lambda: not server.health()["Queue file"]["Succeeded"])
+        if not after_shadowing:  # A restart finds the same mistake, and goes back to the last good queues.
+            server.kill()
+            assert not server.start().health()["Queue file"]["Succeeded"]
+            assert "root.b" in server.app("second")["waiting"][0]["message"]
         work.cluster.patch(f"{maps}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b}"))
         work.until_bound("second")
 

@@ -79,9 +79,8 @@ async def _serve(options: ServerOptions, settings: _Settings) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 if not options.queues:
-                    await _follow_config_maps(
-                        QueueMaps(api, settings.namespace or api.namespace), server, group
-                    )
+                    namespace = settings.namespace or api.namespace
+                    await _follow(QueueMaps(api, namespace, server.queue_file, options.state), group)
                 if lease is None:
                     group.create_task(view.run())
                     await all_synced(view.watches)
@@ -110,16 +109,12 @@ async def _greet(api: Api, settings: _Settings) -> None:
     log.info("Each pod's user.info annotation is believed; only the chart's webhook keeps it honest")
 
 
-async def _follow_config_maps(maps: QueueMaps, server: Server, group: asyncio.TaskGroup) -> None:
+async def _follow(maps: QueueMaps, group: asyncio.TaskGroup) -> None:
     for watch in maps.watches:
         group.create_task(watch.run())
     await all_synced(maps.watches)
-    # A mistake is fatal only here, where the alternative would be the built-in queues with no quotas.
-    loaded = maps.load()
-    server.queue_file.offer(lambda: loaded)
-    if server.queue_file.error:
-        raise UserError(server.queue_file.error)
-    group.create_task(maps.reload_into(server.queue_file))
+    await maps.load()
+    group.create_task(maps.run())
 
 
 async def _lead(server: Server, lease: Lease, view: ClusterView, group: asyncio.TaskGroup) -> None:

@@ -18,7 +18,7 @@ from fairfill.kube.removing import Remover
 from fairfill.kube.rivals import Rivals
 from fairfill.kube.stand_ins import StandIns
 from fairfill.kube.view import ClusterView
-from fairfill.kubeclient.api import Api, ApiError
+from fairfill.kubeclient.api import Api
 from fairfill.ledger.database import LedgerError
 from fairfill.model.decisions import Decision, Evict, Place, Refuse
 from fairfill.model.events import Event, NodeChanged, NodeRemoved, SurroundingsChanged
@@ -83,13 +83,16 @@ class KubernetesDriver(Follower):
             await self._clear_leftovers()
             if not self._lease.recorded:  # The very first leader.
                 self._lease.recorded = self._view.told_version
-                with suppress(ApiError):
-                    await self._lease.renew()
+                await self._lease.renew_early()
             self._engine.resume()
             log.info("Scheduling %d nodes", len(self._view.nodes.specs))
             for part in (self.binder, self.events, self._conditions, self._stand_ins, self._rivals):
                 group.create_task(part.run())
             await self._mark_progress()
+            await self._lease.renew_early()  # Or servers that kept dying young would let the mark grow old.
+            while True:
+                await asyncio.sleep(RENEW_SECONDS)
+                await self._mark_progress()
 
     def act(self, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
@@ -120,12 +123,10 @@ class KubernetesDriver(Follower):
 
     async def _mark_progress(self) -> None:
         """The next leader replays the pods' history from the version in the lease."""
-        while True:
-            await asyncio.sleep(RENEW_SECONDS)
-            if version := self._view.told_version:
-                with suppress(LedgerError):
-                    await self._engine.flush()
-                    self._lease.recorded = version
+        if version := self._view.told_version:
+            with suppress(LedgerError):
+                await self._engine.flush()
+                self._lease.recorded = version
 
     async def _clear_leftovers(self) -> None:
         """Gangs' room is held in our books, so YuniKorn's placeholders must go before anyone is given it."""

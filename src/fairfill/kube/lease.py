@@ -88,14 +88,18 @@ class Lease:
         while True:
             await asyncio.sleep(pause)
             try:
-                await self.renew()
+                await self._renew()
                 pause = RENEW_SECONDS
             except ApiError as error:
                 if pause == RENEW_SECONDS:
                     log.warning("cannot renew the lease %s: %s", self.name, error)
                 pause = POLL_SECONDS
 
-    async def renew(self) -> None:
+    async def renew_early(self) -> None:
+        with suppress(ApiError):
+            await self._renew()
+
+    async def _renew(self) -> None:
         async with self._renewing:
             if not await self._write_if_ours(lambda terms: False):
                 self._acts_until = 0

@@ -1,8 +1,10 @@
 """Follows YuniKorn's two ConfigMaps, for a server that has no queue file."""
 
 import asyncio
+import logging
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 import msgspec
 
@@ -11,13 +13,18 @@ from fairfill.config.loading import CONFIGMAP_NAMES, LoadedConfig, config_from_c
 from fairfill.kubeclient.api import Api
 from fairfill.kubeclient.objects import ConfigMap
 from fairfill.kubeclient.watch import Mirror
+from fairfill.model.errors import UserError
+
+log = logging.getLogger(__name__)
 
 # One `helm upgrade` changes both maps, and the state in between is nobody's intention.
 SETTLE_SECONDS = 0.2
 
 
 class QueueMaps:
-    def __init__(self, api: Api, namespace: str) -> None:
+    def __init__(self, api: Api, namespace: str, live: LiveConfig, state: Path) -> None:
+        self._live = live
+        self._last_good = state / f"queue-maps-{namespace}.json"
         self._changed = asyncio.Event()
         path = f"/api/v1/namespaces/{namespace}/configmaps"
         self.watches = [
@@ -25,16 +32,31 @@ class QueueMaps:
             for name in CONFIGMAP_NAMES
         ]
 
-    def load(self) -> LoadedConfig:
-        """Raises ConfigError."""
-        return config_from_configmaps(self._take())
+    async def load(self) -> None:
+        """With no good maps to fall back on a mistake is fatal, as the built-in queues have no quotas."""
+        builtin = self._live.current
+        with suppress(OSError):
+            self._live.offer(partial(_config_of, self._last_good.read_bytes()))
+        await self._reload()
+        if self._live.current is builtin and self._live.error:
+            raise UserError(self._live.error)
 
-    async def reload_into(self, live: LiveConfig) -> None:
+    async def run(self) -> None:
         while True:
             await self._changed.wait()
             await asyncio.sleep(SETTLE_SECONDS)
-            await live.reload(partial(config_from_configmaps, self._take()))
+            await self._reload()
 
-    def _take(self) -> list[dict[str, Any]]:
+    async def _reload(self) -> None:
         self._changed.clear()
-        return [msgspec.to_builtins(each) for watch in self.watches for each in watch.objects.values()]
+        maps = msgspec.json.encode([each for watch in self.watches for each in watch.objects.values()])
+        await self._live.reload(partial(_config_of, maps))
+        if not self._live.error:
+            try:
+                self._last_good.write_bytes(maps)
+            except OSError as error:
+                log.warning("cannot keep a copy of the queues in %s: %s", self._last_good, error.strerror)
+
+
+def _config_of(maps: bytes) -> LoadedConfig:
+    return config_from_configmaps(msgspec.json.decode(maps))

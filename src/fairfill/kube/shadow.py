@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 WHY = "this server is a shadow, and leaves all binding to the other scheduler"
 DIFFERENCES_KEPT = 1000
+LONGEST_BACKLOG = 1000  # Past this, YuniKorn answers too slowly to be asked about every application.
 
 
 class Difference(msgspec.Struct, rename="camel"):
@@ -91,13 +92,13 @@ class ShadowDriver(Follower):
                 self._compared.discard(app.run)
 
     async def _their_queue(self, session: aiohttp.ClientSession, app_id: str) -> str | None:
-        if self._url is None:
+        if self._url is None or self._due.qsize() > LONGEST_BACKLOG:
             return None
         url = f"{self._url.rstrip('/')}/ws/v1/partition/default/application/{quote(app_id, safe='')}"
         try:
             async with session.get(url, raise_for_status=True, allow_redirects=False) as response:
                 return msgspec.json.decode(await response.read(), type=_TheirApplication).queue_name
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
             if not self._unreachable:
                 self._unreachable = True
                 log.warning(
