@@ -19,9 +19,10 @@ PAGES = {
     "a rare user": {"user": f"user-{USERS - 1}"},
     "failed, in a subtree": {"applicationState": "failed", "queue": "root.org1"},
     "a group, in one day": {"group": "team7", "since": f"{MILLION_MONTH}-10", "until": f"{MILLION_MONTH}-11"},
+    "a rare user, longest wait first": {"user": f"user-{USERS - 1}", "sort": "-waitTime"},
     "a namespace, longest first": {"namespace": "ns3", "sort": "-elapsedTime"},
 }
-HEAVY = {"period": MILLION_MONTH, "by": "label:project"}
+HEAVY = {"period": MILLION_MONTH, "by": "user,label:project"}
 BURST_APPS, BURST_TASKS = 2000, 10
 
 
@@ -41,15 +42,19 @@ def read(http):
         assert len(page) == 100
         report(f"1,000,000 applications, a page of 100: {name}", f"{took:.0f} ms", "50 ms", took < 50)
     took, _ = timed(http, "/ws/v1/apps", 3, limit=100, search="no such name")
-    report("1,000,000 applications, a text search that finds nothing", f"{took:.0f} ms")
+    report("1,000,000 applications, a text search that finds nothing", f"{took:.0f} ms", "50 ms", took < 50)
     for zone in "UTC", "Asia/Kolkata":
         took, usage = timed(http, "/ws/v1/usage", 5, period=MILLION_MONTH, by="user", timeZone=zone)
         assert (len(usage["rows"]), usage["total"]["applications"] // 100_000) == (USERS, 9)
         report(f"A month by user ({USERS:,} of them), in {zone}", f"{took:.0f} ms", "500 ms", took < 500)
+        took, usage = timed(http, "/ws/v1/usage", 5, period=MILLION_MONTH, by="label:project", timeZone=zone)
+        assert (len(usage["rows"]), usage["total"]["applications"] // 100_000) == (20, 9)
+        report(f"A month by a pod label, in {zone}", f"{took:.0f} ms", "500 ms", took < 500)
     for name, query in {
         "by queue and day": {"by": "queue", "step": "day"},
         "for the most wasteful": {"waste": 20},
-        "by a pod label, which reads every task": HEAVY,
+        "by queue and a pod label": {"by": "queue,label:project"},
+        "by user and a pod label, which reads every task": HEAVY,
     }.items():
         took, _ = timed(http, "/ws/v1/usage", 1, **{"period": MILLION_MONTH, **query})
         report(f"A month {name}", f"{took:,.0f} ms")

@@ -1,3 +1,4 @@
+import re
 from itertools import pairwise
 
 import pytest
@@ -24,13 +25,23 @@ NOW = at("2027-03-31T12:00Z")
         ),
         (["last-month", "feb 2027"], "2027-02-01T00:00+01", "2027-03-01T00:00+01"),
         (
-            ["2027-03-28", "20270328", "28 Mar 2027", "March 28, 2027"],
+            [
+                "2027-03-28",
+                "20270328",
+                "28 Mar 2027",
+                "March 28, 2027",
+                "28th March 2027",
+                "2027\u201303\u201328",
+            ],
             "2027-03-28T00:00+01",
             "2027-03-29T00:00+02",
         ),
         (["2027-W12", "last-week"], "2027-03-22T00:00+01", "2027-03-29T00:00+02"),
+        (["2026-Q4", "q4 2026", "2026Q4"], "2026-10-01T00:00+02", "2027-01-01T00:00+01"),
+        (["Sept 2026"], "2026-09-01T00:00+02", "2026-10-01T00:00+02"),
+        (["2027-1-5 9:30", "2027-01-05 8:30 GMT", "2027-01-05 09:30:00.0 +01"], "2027-01-05T08:30Z", None),
         (["Yesterday"], "2027-03-30T00:00+02", "2027-03-31T00:00+02"),
-        (["7d", "-7d", "1w", "7 days ago", "168h", "7D"], "2027-03-24T12:00Z", None),
+        (["7d", "-7d", "1w", "7 days ago", "last 7 days", "168h", "7D"], "2027-03-24T12:00Z", None),
         (["5min", "5 minutes", "300s"], "2027-03-31T11:55Z", None),
         (["90m", "1h30m"], "2027-03-31T10:30Z", None),
         (["2027-01-05 10:30", "2027/01/05 10:30:00", "2027-01-05t09:30z"], "2027-01-05T09:30Z", None),
@@ -50,6 +61,9 @@ def test_dates_are_taken_as_people_type_them(texts, start, end):
         ("3m", "ambiguous: minutes or months"),
         ("2026-10-25 02:30", "ambiguous: clocks change"),
         ("2027-03-28T02:30", "ambiguous: clocks change"),
+        ("2027013109", "ambiguous: a date and an hour"),
+        ("2027-01-31T09.5", "not a date"),
+        ("2027-01-31T09:30.5", "not a date"),
         ("2027-02-30", "not a date"),
         ("202701", "not a date"),
         ("7", "not a date"),
@@ -101,11 +115,15 @@ def test_a_printed_moment_reads_back_to_the_nanosecond(moment):
     assert parse_span(format_moment(moment, PARIS), PARIS, NOW)[0] == moment
 
 
-@given(st.text("0123456789-/:.TZW+ dmw²٣", max_size=24) | st.text())
+PIECES = "2027 1970 2199 9999 0000 01 1 12 31 24 - - / . : T Z W Q + 02:30 23:59:60 d w m ago last ² ٣"
+NEARLY_DATES = st.lists(st.sampled_from([*PIECES.split(), " ", "2027-03-28"]), max_size=8).map("".join)
+
+
+@given(NEARLY_DATES | st.text())
 def test_any_text_gives_a_moment_or_a_clear_error(text):
     try:
         start, _ = parse_span(text, PARIS, NOW)
     except UserError as error:
-        assert repr(text.strip()[:40])[:-1] in str(error) or repr(text[:40]) in str(error)
+        assert re.search("is (not a date|ambiguous|out of range)", str(error))
     else:
-        assert -DAY <= start < 2**63
+        assert parse_span(format_moment(start, PARIS), PARIS, NOW)[0] == start

@@ -1,5 +1,6 @@
 """The usage route and `fairfill usage`, on a real server."""
 
+import codecs
 import csv
 import io
 from decimal import Decimal
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from fairfill.cli.main import app
+from fairfill.config.prices import load_prices
 from fairfill.model.durations import HOUR, MINUTE, SECOND
 from fairfill.model.errors import UserError
 from fairfill.model.records import Journal, Measurement, Outcome
@@ -167,6 +169,30 @@ def test_csv_is_in_hours_and_the_same_from_the_command_and_the_route(billed):
     assert found == [["", "1", "2", "45"], ["maps", "8", "0", "60"]]
 
 
+def test_a_column_of_the_csv_adds_up_to_the_total(billed, prices):
+    text = usage(billed, "2026-05", "--by", "queue", "--prices", prices, "--csv").stdout
+    lines = list(csv.DictReader(io.StringIO(text)))
+
+    assert sum(Decimal(line["cost"]) for line in lines) == Decimal("7.81")
+    assert [(line["queue"], line["queue_level_1"]) for line in lines] == [
+        ("root.eng.etl", "root.eng"),
+        ("root.eng.ml", "root.eng"),
+    ]
+
+
+def test_a_spreadsheet_neither_rounds_nor_garbles_a_name(site):  # noqa: F811
+    site.ledger.write(job(MAY + n, MAY, MAY + HOUR, id=name) for n, name in enumerate(["007", "42", "Zoë"]))
+
+    data = site.ask(USAGE, period="2026-05", by="application", format="csv").content
+
+    assert data.startswith(codecs.BOM_UTF8)
+    assert [(line["application"], line["run"]) for line in csv.DictReader(io.StringIO(data.decode()))] == [
+        ("'007", f"'{MAY}"),
+        ("42", f"'{MAY + 1}"),
+        ("Zoë", f"'{MAY + 2}"),
+    ]
+
+
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_no_name_becomes_a_formula_or_steers_the_terminal(billed, delimiter):
     text = usage(billed, "2026-06", "--csv").stdout
@@ -197,6 +223,37 @@ def test_a_bill_says_what_it_counted_as_free_or_estimated(billed, prices, form):
 
     assert "Counted as free, for want of a price: nvidia.com/gpu.\n" in notes
     assert "The end of 1 of the tasks is estimated" in notes
+
+
+def test_a_misspelt_instance_type_gives_no_bill(site, prices):  # noqa: F811
+    kinds = ["p4d.24xlarge", "m5.large"]
+    site.ledger.write(job(run, MAY, MAY + HOUR, instance_type=kind) for run, kind in enumerate(kinds))
+
+    def bill(types):
+        prices.write_text(f"perHour: {{cpu: 1}}\ninstanceTypes: {{{types}}}")
+        done = usage(site, "2026-05", "--prices", prices)
+        return cells(done.stdout)[-1][-1], done.stderr.splitlines()[1:]
+
+    usual = "Charged the usual prices, since instanceTypes does not name them: m5.large."
+    assert bill("P4D-24xlarge: {cpu: 10}") == ("11.00", [usual])
+    assert bill("p4d.24xlarge: {cpu: 10}, m5.xlarge: {cpu: 2}, m5.large: {}") == ("11.00", [])
+    with pytest.raises(UserError, match=r"p4d.24xlrage, which nothing has ever run on, but not p4d.24xlarge"):
+        bill("p4d.24xlrage: {cpu: 10}")
+
+    site.backend.prices = load_prices(prices)
+    report = site.get(USAGE, period="2026-05")
+    assert ("cost" in report["total"], core_hours(report["total"])) == (False, 2)
+    assert report["notes"][0].startswith("Costs are left out, because the prices name")
+
+
+def test_a_resource_that_is_priced_on_another_type_only_is_named_as_free(billed):
+    prices = '{"perHour": {"cpu": 1, "memory": 1}, "instanceTypes": {"h100": {"gpu": 9}}}'
+    assert billed.get(USAGE, period="2026-05", prices=prices)["unpriced"] == [GPU]
+
+
+def test_a_bill_by_group_says_when_somebody_counts_twice(billed):
+    assert "add up to more than the total" in usage(billed, "2026-05", "--by", "group").stderr
+    assert "add up to more" not in usage(billed, "2026-05", "--by", "group,queue", "--user", "bo").stderr
 
 
 def test_a_mistaken_filter_does_not_pass_for_no_use(billed):
@@ -238,6 +295,7 @@ def test_people_see_only_their_own_usage(guarded):
         ({"by": "colour"}, "cannot group by 'colour'; choose from user"),
         ({"users": "ann"}, "there is no parameter 'users'"),
         ({"user": ["ann", "bo"]}, "user may be given only once"),
+        ({"namespace": ""}, "namespace is empty; leave it out"),
         ({"since": "1990", "step": "hour"}, "over 10,000 periods"),
         ({"prices": '{"perHour": {"vcore": "1e999999999"}}'}, "is not a number from 0"),
         ({"prices": '{"perHour": {"memroy": 1}}'}, "did you mean memory?"),

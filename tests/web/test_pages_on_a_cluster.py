@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack
+from decimal import Decimal
 from functools import partial
 
 import pytest
@@ -10,12 +11,15 @@ from playwright.sync_api import expect
 from fairfill.model.colocation import AgentReport, ControlState, ControlStatus, NodeStatus, Watermarks
 from fairfill.model.durations import SECOND
 from fairfill.model.events import NodeChanged
+from fairfill.model.prices import Prices
 from fairfill.model.records import Measurement, Outcome
+from fairfill.model.resources import BATCH_CPU
 from fairfill.model.specs import NodeSpec
 from fairfill.web.pages import page_routes
 from tests.support import api_site
 from tests.support.api_site import GIB, NOON, Site, size
 from tests.support.browser import figure, first_cells, new_page, region, row, tooltip
+from tests.support.journals import job
 from tests.support.needs import needs_programs
 
 pytestmark = needs_programs("chromium")
@@ -193,6 +197,18 @@ def test_days_and_times_are_the_browsers_own(site, browser):
         page.get_by_label("To", exact=True).fill("2027-01-15")
         expect(figure(page, "CPU")).to_contain_text("13core-hours")
         assert page.errors == []
+
+
+def test_the_usage_page_counts_evicted_borrowers_and_says_what_has_no_price(site, page):
+    site.backend.prices = Prices({"memory": Decimal(1)})
+    site.ledger.write(
+        [job(1, NOON - HOUR * SECOND, NOON, resources={BATCH_CPU: 2000}, outcome=Outcome.EVICTED)]
+    )
+    page.clock.set_fixed_time(NOON / SECOND)
+    page.goto(f"{site.url}/#/usage")
+    expect(page.locator(".notice")).to_contain_text("Counted as free, for want of a price: vcore.")
+    expect(figure(page, "CPU")).to_contain_text("2core-hours")
+    expect(figure(page, "Lost to eviction")).to_contain_text("100%")
 
 
 @pytest.mark.parametrize(("users", "rest"), [(10, "2 others"), (101, "The largest 8 of 101")])

@@ -1,21 +1,23 @@
 """A usage report, from a caller's words to the wire."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import tzinfo
 from decimal import Decimal
+from difflib import get_close_matches
 from fractions import Fraction
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fairfill.client.wire.usage import UsageReport, UsageRow, Use, WastefulApp
 from fairfill.ledger.store import Ledger
 from fairfill.model.errors import UserError
 from fairfill.model.moments import Step, edges, format_moment, parse_span, parse_window, parse_zone
-from fairfill.model.prices import LENT_FROM, Prices
+from fairfill.model.prices import Prices, plain
 from fairfill.model.resources import PODS
 from fairfill.model.search import AppFilter
-from fairfill.model.usage import Totals, UsageQuery, Waste, parse_dimensions
+from fairfill.model.usage import Report, Totals, UsageQuery, Waste, parse_dimensions
 
 
 class Question(Struct, frozen=True):
@@ -28,16 +30,25 @@ class Question(Struct, frozen=True):
     time_zone: str
     application: str | None
     waste: int
+    prices: Prices | None  # In place of the server's.
 
 
-def answer(ledger: Ledger, question: Question, prices: Prices | None, now: int) -> UsageReport:
+def answer(ledger: Ledger, question: Question, servers_prices: Prices | None, now: int) -> UsageReport:
     """It blocks, perhaps for seconds."""
     zone = parse_zone(question.time_zone)
     cuts = edges(*_window(question, zone, now), question.step, zone)
     by = parse_dimensions(question.by)
-    report = ledger.report(
-        UsageQuery(cuts, by, question.where, question.application, prices, question.waste), now
-    )
+    prices = question.prices or servers_prices
+    query = UsageQuery(cuts, by, question.where, question.application, prices, question.waste)
+    report, notes = ledger.report(query, now), []
+    if prices and (mistake := _misspelt_type(ledger, report, prices, now)):
+        if question.prices:
+            raise UserError(mistake)
+        # The caller cannot mend the server's file, and can still be told what was used.
+        prices, notes = None, [f"Costs are left out, because {mistake}."]
+        report = ledger.report(replace(query, prices=None), now)
+    unpriced = _unpriced(report, prices) if prices else []
+    notes += _doubts(report, prices, unpriced)
     times = [format_moment(cut, zone) for cut in cuts]
     return UsageReport(
         start=times[0],
@@ -51,7 +62,8 @@ def answer(ledger: Ledger, question: Question, prices: Prices | None, now: int) 
         total=Use(**_figures(report.total)),
         step=question.step,
         currency=prices.currency if prices else "",
-        unpriced=_unpriced(report.total, prices) if prices else [],
+        unpriced=unpriced,
+        notes=notes,
         waste=list(map(_wasteful, report.waste)) if question.waste else None,
     )
 
@@ -72,9 +84,42 @@ def _window(question: Question, zone: tzinfo, now: int) -> tuple[int, int]:
     return since, until
 
 
-def _unpriced(total: Totals, prices: Prices) -> list[str]:
-    used = {LENT_FROM.get(name, name) for amounts in total.amounts.values() for name in amounts}
-    return sorted(used.difference([PODS], prices.per_hour, *prices.instance_types.values()))
+def _misspelt_type(ledger: Ledger, report: Report, prices: Prices, now: int) -> str | None:
+    """A priced type that nothing ever ran on, and whose name is close to that of an unpriced one that did."""
+    unnamed = _unnamed_types(report, prices)
+    if not unnamed:
+        return None
+    ever = ledger.report(UsageQuery([0, now + 1], prices=prices), now).used_on
+    unused = {plain(name): name for name in prices.instance_types.keys() - set(map(prices.name_for, ever))}
+    for used in unnamed:
+        for close in get_close_matches(plain(used), unused, n=1, cutoff=0.8):
+            return (
+                f"the prices name the instance type {unused[close]}, which nothing has ever run on, but not"
+                f" {used}; correct the name, or add `{used}: {{}}` under instanceTypes"
+                " if it takes the usual prices"
+            )
+    return None
+
+
+def _unnamed_types(report: Report, prices: Prices) -> list[str]:
+    used = report.used_on if prices.instance_types else ()
+    return sorted(name for name in used if name and prices.name_for(name) is None)
+
+
+def _unpriced(report: Report, prices: Prices) -> list[str]:
+    free = (resources - prices.on(name).keys() for name, resources in report.used_on.items())
+    return sorted({resource for resources in free for resource in resources} - {PODS})
+
+
+def _doubts(report: Report, prices: Prices | None, unpriced: list[str]) -> Iterator[str]:
+    if unpriced:
+        yield f"Counted as free, for want of a price: {', '.join(unpriced)}."
+    if prices and (unnamed := _unnamed_types(report, prices)):
+        yield f"Charged the usual prices, since instanceTypes does not name them: {', '.join(unnamed)}."
+    if guessed := report.total.estimated:
+        yield f"The end of {guessed:,} of the tasks is estimated: they ended while the scheduler was down."
+    if report.overlapping:
+        yield "Some people are in several groups and count in each, so rows add up to more than the total."
 
 
 def _figures(totals: Totals) -> dict[str, Any]:

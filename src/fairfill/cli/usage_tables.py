@@ -34,10 +34,8 @@ def print_report(report: UsageReport, filtered: bool) -> None:
 
 def print_doubts(report: UsageReport) -> None:
     """What somebody should know before they send the bill."""
-    if report.unpriced:
-        note(f"Counted as free, for want of a price: {', '.join(report.unpriced)}.")
-    if guessed := report.total.estimated_ends:
-        note(f"The end of {guessed:,} of the tasks is estimated: they ended while the scheduler was down.")
+    for doubt in report.notes:
+        note(doubt)
 
 
 def _print_rows(report: UsageReport) -> None:

@@ -132,7 +132,7 @@ class Gatherer:
         ]
 
     def _add_buckets(self, which: Series, values: Mapping[int, str]) -> None:
-        edges, sheet = self._edges, self._sheet
+        edges, sheet, typed = self._edges, self._sheet, self._query.tells_types_apart
         key_of = lru_cache(MOST_ROWS)(
             lambda account, value: self._key(account, dict.fromkeys(self._labels.values(), values[value]))
         )
@@ -140,8 +140,8 @@ class Gatherer:
             for found in self._parts(statement):
                 for tick, account, value, instance_type, text in found:
                     if value in values:
-                        tally = decode_tally(text)
-                        place = (key_of(account, value), instance_type, bisect_right(edges, tick * TICK))
+                        tally, slot = decode_tally(text), bisect_right(edges, tick * TICK)
+                        place = (key_of(account, value), instance_type if typed else "", slot)
                         if (so_far := sheet.setdefault(place, tally)) is not tally:
                             so_far.add(tally)
 

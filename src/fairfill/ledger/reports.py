@@ -16,23 +16,28 @@ from fairfill.model.prices import LENT_FROM, Prices
 from fairfill.model.records import UsageKind
 from fairfill.model.resources import VCORE
 from fairfill.model.search import lineage
-from fairfill.model.usage import Kind, Report, Row, Totals, UsageQuery
+from fairfill.model.usage import MOST_ROWS, Kind, Report, Row, Totals, UsageQuery
 
 # Costs are added up as whole parts this fine, which is many times quicker than adding fractions.
 _COST_PARTS = 10**40 * 2**30 * 9
 _COST = "cost"
+# Of one line through one period. Lines that run on and on make these many, even where rows are few.
+_MOST_STEPS = 10 * MOST_ROWS
 
 
 def report(connection: Connection, query: UsageQuery, now: int) -> Report:
     sheet = Gatherer(connection, query, now).gather()
     price_of = cache(lambda instance_type, meter: _price(query.prices, instance_type, meter))
-    total = Tally()
+    total, overlapping, steps = Tally(), False, 0
     sums: dict[tuple[int, tuple[Any, ...], bool], Tally] = defaultdict(Tally)
-    for key, instance_type, periods in _periods(sheet, query.edges):
+    meters_on: dict[str, set[str]] = defaultdict(set)
+    for key, instance_type, slots in _lines(sheet):
         row_keys = list(_row_keys(query.by, key, instance_type))
-        for period, used in periods:
+        in_several = sum(not subtotal for _, subtotal in row_keys) > 1
+        for period, used in _sweep(slots, query.edges):
             if query.prices:
-                amounts = used.offsets.items()
+                amounts = [pair for pair in used.offsets.items() if pair[1]]
+                meters_on[instance_type].update(dict(amounts))
                 used.offsets[_COST] = sum(
                     amount * price_of(instance_type, meter) for meter, amount in amounts
                 )
@@ -40,20 +45,33 @@ def report(connection: Connection, query: UsageQuery, now: int) -> Report:
             for row_key, subtotal in row_keys:
                 sums[period, row_key, subtotal].add(used)
             check_size(len(sums))
+            check_size(steps := steps + 1, _MOST_STEPS)
+            overlapping |= in_several
 
     rows = [
-        Row(period, _named(query.by, key), subtotal, _totals(sums[period, key, subtotal], query.prices))
+        Row(period, _named(query.by, key), subtotal, _totals(sums.pop((period, key, subtotal)), query.prices))
         for period, key, subtotal in sorted(sums, key=lambda name: (name[0], name[1], not name[2]))
     ]
-    return Report(rows, _totals(total, query.prices), most_wasteful(connection, query, now))
+    used_on = {name: _resources(meters) for name, meters in meters_on.items() if meters}
+    return Report(
+        rows, _totals(total, query.prices), most_wasteful(connection, query, now), used_on, overlapping
+    )
 
 
-def _periods(sheet: Sheet, edges: Sequence[int]) -> Iterator[tuple[Any, str, Iterator[tuple[int, Tally]]]]:
+def _lines(sheet: Sheet) -> Iterator[tuple[Any, str, dict[int, Tally]]]:
+    """It empties the sheet, so that a large report is not held twice."""
     lines: dict[tuple[Any, str], dict[int, Tally]] = defaultdict(dict)
-    for (key, instance_type, slot), tally in sheet.items():
+    while sheet:
+        (key, instance_type, slot), tally = sheet.popitem()
         lines[key, instance_type][slot] = tally
-    for (key, instance_type), slots in lines.items():
-        yield key, instance_type, _sweep(slots, edges)
+    while lines:
+        (key, instance_type), slots = lines.popitem()
+        yield key, instance_type, slots
+
+
+def _resources(meters: set[str]) -> set[str]:
+    shown = (_shown_as(meter) for meter in meters)
+    return {LENT_FROM.get(name, name) for kind, name, _ in shown if kind not in (Kind.MEASURED, Kind.COVERED)}
 
 
 def _sweep(slots: dict[int, Tally], edges: Sequence[int]) -> Iterator[tuple[int, Tally]]:

@@ -15,6 +15,11 @@ MOST_PERIODS = 10_000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST = 230 * 365 * DAY
+# Only seconds may have a fraction: `fromisoformat` would read 09.5 as half a second past nine.
+_TIMESTAMP = re.compile(
+    r"(\d{4}[-/]?\d\d[-/]?\d\d[T ]\d\d(?::?\d\d){0,2})(?:(?:(?<=:\d\d:\d\d)|(?<=\d{6}))[.,](\d+))?"
+    r" ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d){0,2})?"
+)
 _EXAMPLES = "write one such as 2027-01, 2027-01-31, 2027-01-31T09:00Z, 7d, yesterday or last-month"
 
 
@@ -40,8 +45,8 @@ _NAMED = {
 
 def parse_zone(name: str) -> tzinfo:
     """A name such as `Asia/Kolkata`, in any case, or a fixed offset such as `+05:30`."""
-    name = name.strip()
-    if name.upper() in ("UTC", "Z"):
+    name = name.strip().replace(" ", "_")
+    if name.upper() in ("UTC", "GMT", "Z"):
         return UTC
     with suppress(ValueError):
         if name.startswith(("+", "-")):
@@ -99,7 +104,8 @@ def format_moment(moment: int, zone: tzinfo) -> str:
 def _span(text: str, zone: tzinfo, now: int) -> tuple[int, int]:
     if len(text) > 60:
         raise ValueError(text)
-    words = " ".join(re.split(r"[-/.,_\s]+", text.lower()))
+    words = " ".join(re.split(r"[-\u2013/.,_\s]+", text.lower()))
+    words = re.sub(r"(?<=\d)(st|nd|rd|th)\b|(?<=sep)t\b", "", words)
     if words == "now":
         return now, now
     if words in _NAMED:
@@ -112,30 +118,35 @@ def _span(text: str, zone: tzinfo, now: int) -> tuple[int, int]:
         for form in forms:
             with suppress(ValueError):
                 return _days(datetime.strptime(words, form).date(), step, zone)
+    if quarter := re.fullmatch(r"(\d{4}) ?q([1-4])|q([1-4]) (\d{4})", words):
+        year, last = int(quarter[1] or quarter[4]), 3 * int(quarter[2] or quarter[3])
+        return _midnight(date(year, last - 2, 1), zone), _days(date(year, last, 1), Step.MONTH, zone)[1]
+    if re.fullmatch(r"20\d\d(0\d|1[0-2])[0-3]\d[0-2]\d", text):
+        raise UserError(f"{text!r} is ambiguous: a date and an hour, or Unix time; write YYYY-MM-DD HH:MM")
     if re.fullmatch(r"\d{10}|\d{13}|\d{19}", text):  # Unix time, in seconds, milliseconds or nanoseconds.
         return int(text.ljust(19, "0")), now
     if re.fullmatch(r"\d{8}|\d{4}-?W\d\d(-?\d)?", text):
         return _days(date.fromisoformat(text), Step.WEEK if text[-3] == "W" else Step.DAY, zone)
-    if re.match(r"\d{4}[-/]?\d\d[-/]?\d\d[Tt ]\d", text):
-        return _timestamp(text, zone), now
+    padded = re.sub(r"(?<=[-/T ])(?=\d(?!\d))", "0", text.upper())
+    if stamp := _TIMESTAMP.fullmatch(padded):
+        return _timestamp(stamp, zone), now
     return now - _age(text), now
 
 
-def _timestamp(text: str, zone: tzinfo) -> int:
-    fraction = re.search(r"(?<=\d\d:\d\d:\d\d)[.,](\d+)", text)
-    whole = text.replace(fraction[0], "") if fraction else text
-    local = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", whole.upper()).replace("/", "-"))
+def _timestamp(stamp: re.Match[str], zone: tzinfo) -> int:
+    whole, fraction, offset = stamp.groups("")
+    local = datetime.fromisoformat(whole.replace("/", "-") + re.sub("UTC|GMT", "Z", offset))
     if local.tzinfo is None:
         local = local.replace(tzinfo=zone)
         if local.utcoffset() != local.replace(fold=1).utcoffset():
             raise UserError(
-                f"{text!r} is ambiguous: clocks change then in {zone}; add an offset, as in {local:%FT%R%z}"
+                f"{stamp[0]!r} is ambiguous: clocks change then in {zone}; add an offset, as in {local:%FT%R%z}"
             )
-    return _moment(local) + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0)
+    return _moment(local) + int(fraction[:9].ljust(9, "0"))
 
 
 def _age(text: str) -> int:
-    age = text.removeprefix("-").removesuffix("ago").strip()
+    age = text.removeprefix("-").removeprefix("last").removesuffix("ago").strip()
     if re.fullmatch(r"(\d|1[0-2]) ?m|\d+ ?M", age):
         raise UserError(
             f"{text!r} is ambiguous: minutes or months; write min for minutes, or a number of days"

@@ -1,7 +1,9 @@
 """What resources cost."""
 
+import re
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -35,15 +37,30 @@ class Prices(Struct, forbid_unknown_fields=True, rename="camel"):
         if not all(is_price(number) for table in tables for number in table.values()):
             raise ValueError("prices and factors must be from 0 to 10^12, with at most 30 decimal places")
 
+    def name_for(self, instance_type: str) -> str | None:
+        """How the prices spell that type, if they name it. Case and the kind of separator do not matter."""
+        if instance_type in self.instance_types:
+            return instance_type
+        return next((name for name in self.instance_types if plain(name) == plain(instance_type)), None)
+
+    def on(self, instance_type: str) -> dict[str, Decimal]:
+        name = self.name_for(instance_type)
+        return self.per_hour if name is None else self.per_hour | self.instance_types[name]
+
     def of(self, instance_type: str, kind: str, resource: str) -> Fraction:
         """The price of one resource-nanosecond."""
         own = LENT_FROM.get(resource, resource)
-        price = Fraction(self.instance_types.get(instance_type, {}).get(own, self.per_hour.get(own, 0)))
+        price = Fraction(self.on(instance_type).get(own, 0))
         if own != resource:
             price *= Fraction(self.factors.borrowed)
         if kind != UsageKind.USED:
             price *= Fraction(getattr(self.factors, kind))
         return price / (billing_unit(own) * HOUR)
+
+
+@lru_cache(maxsize=4096)
+def plain(instance_type: str) -> str:
+    return re.sub(r"[-_.\s]+", ".", instance_type.strip().lower())
 
 
 def is_price(number: Decimal) -> bool:

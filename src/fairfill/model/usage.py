@@ -36,6 +36,10 @@ class UsageQuery(Struct, frozen=True):
     prices: Prices | None = None
     waste: int = 0  # How many of the most wasteful applications to list.
 
+    @property
+    def tells_types_apart(self) -> bool:
+        return "instanceType" in self.by or bool(self.prices and self.prices.instance_types)
+
 
 class Totals(Struct):
     amounts: dict[Kind, dict[str, int]] = {}
@@ -64,6 +68,8 @@ class Report(Struct, frozen=True):
     rows: list[Row]
     total: Totals
     waste: list[Waste]
+    used_on: dict[str, set[str]]  # Resources by instance type, as far as the query tells types apart.
+    overlapping: bool  # Whether some use is in several rows that are not subtotals.
 
 
 def parse_dimensions(texts: Iterable[str]) -> list[str]:

@@ -10,7 +10,7 @@ from litestar.exceptions import HTTPException
 from litestar.params import QueryParameter
 
 from fairfill.api.responses import AnyRequest, encoded
-from fairfill.api.routes.options import TheBackend, TheCaller
+from fairfill.api.routes.options import OWN_LIMITS, TheBackend, TheCaller
 from fairfill.api.usage import Question, answer
 from fairfill.client.usage_csv import to_csv
 from fairfill.client.wire.usage import UsageReport
@@ -26,14 +26,15 @@ MOST_WASTEFUL = 1000
 # Reports have threads of their own, so that a few long ones hold up nothing but other reports.
 _REPORTERS = ThreadPoolExecutor(3, "usage")
 _PLACES_IN_LINE = asyncio.Semaphore(32)
-_PARAMETERS = "by period since until step timeZone user group namespace queue application waste prices format"
+_FILTERS = ("user", "group", "namespace", "queue", "application")
+_PARAMETERS = ("by", "period", "since", "until", "step", "timeZone", *_FILTERS, "waste", "prices", "format")
 
 
 def _about(description: str, **options: Any) -> Any:
     return QueryParameter(description=description, **options)
 
 
-@get("/ws/v1/usage")
+@get("/ws/v1/usage", opt=OWN_LIMITS)
 async def get_usage(
     request: AnyRequest,
     backend: TheBackend,
@@ -56,12 +57,12 @@ async def get_usage(
     """What was used in a window, with its cost. A caller who may not see everything gets their own use."""
     # Ignoring a misspelt filter would give a bill that looks right and is not.
     for name in request.query_params:
-        if name not in _PARAMETERS.split():
-            raise UserError(
-                f"there is no parameter {name[:40]!r}; choose from {_PARAMETERS.replace(' ', ', ')}"
-            )
+        if name not in _PARAMETERS:
+            raise UserError(f"there is no parameter {name[:40]!r}; choose from {', '.join(_PARAMETERS)}")
         if name != "by" and len(request.query_params.getall(name)) > 1:
             raise UserError(f"{name} may be given only once")
+        if name in _FILTERS and not request.query_params[name].strip():
+            raise UserError(f"{name} is empty; leave it out to count everything")
     if user and not caller.sees(user):
         raise HTTPException("You may see only your own usage", status_code=403)
     if (queue := queue.strip().lower()) and queue.partition(".")[0] != ROOT:
@@ -73,12 +74,12 @@ async def get_usage(
         queue=queue or None,
     )
     window = (period or None, since or None, until or None)
-    question = Question(where, by or [], *window, step, zone or "UTC", application or None, waste)
     now = backend.engine.now()
 
     def respond() -> Response[Any]:
-        price_list = parse_prices(prices.encode(errors="replace"), "prices") if prices else backend.prices
-        report = answer(backend.ledger, question, price_list, now)
+        given = parse_prices(prices.encode(errors="replace"), "prices") if prices else None
+        question = Question(where, by or [], *window, step, zone or "UTC", application or None, waste, given)
+        report = answer(backend.ledger, question, backend.prices, now)
         if form == "json":
             return encoded(msgspec.json.encode(report) + b"\n")
         headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}

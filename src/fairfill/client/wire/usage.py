@@ -53,4 +53,5 @@ class UsageReport(Wire):
     step: str | None = None
     currency: str = ""
     unpriced: list[str] = []  # Resources that were used, and that the prices do not name.
+    notes: list[str] = []  # What somebody should know before they send the bill.
     waste: list[WastefulApp] | None = None

@@ -3,6 +3,7 @@ import { barChart, seriesTone } from "./charts.js";
 import { chosenFrom, menu, paged, tabs, textField } from "./controls.js";
 import { h } from "./dom.js";
 import {
+  LENT,
   count,
   duration,
   hours,
@@ -16,7 +17,7 @@ import {
   share,
   sum,
 } from "./format.js";
-import { card, empty, heading, meter, stat, table } from "./parts.js";
+import { card, empty, heading, meter, notice, stat, table } from "./parts.js";
 import { PERIODS, stepsOf, windowOf } from "./periods.js";
 import { linkTo } from "./route.js";
 
@@ -26,7 +27,9 @@ const SERIES_SHOWN = 8;
 const MOST_GROUPS_CHARTED = 100; // With more, the bar for the others would flatten the rest.
 
 const question = (query) => ({ by: chosenFrom("by", GROUPINGS), ...windowOf(query) });
-const seconds = (use, kind, resource) => Number(use[kind]?.[resource] ?? 0);
+// Borrowed capacity that was then evicted, or only held, keeps its own name in the report.
+const seconds = (use, kind, resource) =>
+  Number(use[kind]?.[resource] ?? 0) + Number(use[kind]?.[LENT[resource]] ?? 0);
 const heldHours = (resource) => (use) =>
   hours(resource, sum(KINDS.map((kind) => seconds(use, kind, resource))));
 
@@ -92,6 +95,7 @@ export const usage = {
     const note =
       isCrowded && `The largest ${SERIES_SHOWN} of ${number(groups.length)}, with ${percent(charted)} of it`;
     return [
+      (report.notes ?? []).map((text) => notice("warn", text)),
       h(".stats", totals(report.total, measures)),
       card(
         [`${measure.name} by ${by}`, h("span.note", note), tabs("measure", "Measure", options, chosen)],
@@ -118,7 +122,8 @@ function ranked(report) {
 }
 
 function measuresOf({ total, currency }) {
-  const resources = resourcesIn(...KINDS.map((kind) => total[kind]));
+  const own = (name) => Object.keys(LENT).find((resource) => LENT[resource] === name) ?? name;
+  const resources = [...new Set(resourcesIn(...KINDS.map((kind) => total[kind])).map(own))];
   const measure = (resource) => ({
     name: resourceName(resource),
     unit: hoursName(resource),
