@@ -1,17 +1,22 @@
 """A service's p99 beside offline hogs, and the agent's cost: `python -m bench.colocation [latency] [cost]`.
 
 Both run the real agent against a real API server, on cgroups laid out as the kubelet's are. Needs root.
+ROUNDS and PODS in the environment change how many there are.
 """
 
 import json
 import os
 import shlex
+import ssl
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import defaultdict
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psutil
@@ -20,12 +25,13 @@ from bench._report import report
 from tests.support.agent_process import AgentNode
 from tests.support.cgroups import BATCH_CPU, BATCH_MEMORY, SPIN, sized_pod
 from tests.support.control_plane import ControlPlane
-from tests.support.kube_objects import NODES, PODS, eventually
+from tests.support.kube_objects import NODES, eventually
 
 CPUS = len(os.sched_getaffinity(0))
 ROUNDS = int(os.environ.get("ROUNDS", 5))
 SECONDS = 2
-COST_SECONDS = 60
+COST_SECONDS = 45
+POD_COUNT = int(os.environ.get("PODS", 110))
 ONE_CORE = {"cpu": "1", "memory": "256Mi"}
 ALL_CORES = {"cpu": str(CPUS), "memory": "256Mi"}
 SERVICES = {"Guaranteed": {"requests": ONE_CORE, "limits": ONE_CORE}, "Burstable": {"requests": ONE_CORE}}
@@ -89,8 +95,7 @@ def one_round(node, seed, service_class, hog_class, quiet):
         yield "the agent, CPU watermark set to 80", measure(service, seed)
     switch(node, on=False)
     for pod in pods:
-        node.kubelet.remove(pod)
-        node.cluster.delete(f"{PODS}/{pod.pod['metadata']['name']}")
+        node.remove(pod)
 
 
 def switch(node, on, watermark=None):
@@ -110,35 +115,67 @@ def measure(service, seed):
 
 
 def cost(plane, folder):
-    """80 online pods and 30 offline ones, busy enough to be squeezed throughout."""
-    with AgentNode(plane, folder, cpu=CPUS, memory="16Gi") as node:
-        for index in range(110):
-            if index < 30:
-                size = {BATCH_CPU: "500", BATCH_MEMORY: "128Mi"}
-                pod = sized_pod(f"batch-{index}", "BestEffort", offline=True, requests=size, limits=size)
-            else:
-                kind = "Guaranteed" if index % 4 == 0 else "Burstable"
-                limits = {"cpu": "10m" if kind == "Guaranteed" else "1", "memory": "64Mi"}
-                burst = {"volcano.sh/enable-quota-burst": "true"}
-                requests = {"cpu": "10m", "memory": "64Mi"}
-                pod = sized_pod(f"web-{index}", kind, annotations=burst, requests=requests, limits=limits)
-            groups = node.add(pod)
-            node.scratch.start(node.scratch.make(f"{groups.group}/sandbox"), "exec sleep 1000")
-            node.scratch.start(groups.main, SPIN if index < 10 else "exec sleep 1000", oom_score=900)
+    """With all that the chart turns on, a squeeze throughout, and a pod replaced every 15 seconds."""
+    with AgentNode(plane, folder, cpu=CPUS, memory="16Gi") as node, scheduler(plane) as server:
+        node.isolate(server.server_port)
+        pods = [start_pod(node, index) for index in range(POD_COUNT)]
+        for pod in pods[: 10 * 4 : 4]:
+            node.scratch.start(pod.main, SPIN)
         as_in_a_pod(node, folder)
-        node.start()
+        node.start(f"--scheduler=https://127.0.0.1:{server.server_port}", f"--scheduler-ca={plane.ca_file}")
+        switch(node, on=True, watermark="80")
         time.sleep(10)
-        agent = psutil.Process(node.process.pid)
+        agent, start = psutil.Process(node.process.pid), time.monotonic()
         before = sum(agent.cpu_times()[:2])
-        for _ in range(COST_SECONDS // 15):
-            node.get("/metrics"), node.get("/healthz")
+        for index in range(POD_COUNT, POD_COUNT + COST_SECONDS // 15):
+            node.remove(pods.pop(-4))
+            pods.append(start_pod(node, index))
+            for path in ("/metrics", "/healthz", "/healthz", "/healthz"):
+                node.get(path)
             time.sleep(15)
-        share = (sum(agent.cpu_times()[:2]) - before) / COST_SECONDS
+        share = (sum(agent.cpu_times()[:2]) - before) / (time.monotonic() - start)
         status = Path(f"/proc/{agent.pid}/status").read_text()
         peak = int(status.split("VmHWM:")[1].split()[0]) / 1024
-        assert not [each for each in node.controls().values() if each["state"] == "failed"], node.controls()
-    report("Agent with 110 pods, CPU", f"{share:.2%} of a core", "1%", share <= 0.01)
-    report("Agent with 110 pods, peak resident memory", f"{peak:.0f} MiB", "64 MiB", peak <= 64)
+        idle = {name for name, each in node.controls().items() if each["state"] != "enforced"}
+        assert idle == {"memory-ratios"}, node.controls()
+    work, has_target = f"Agent with {POD_COUNT:,} pods", POD_COUNT == 110 or None
+    report(f"{work}, CPU", f"{share:.2%} of a core", "1%", has_target and share <= 0.01)
+    report(f"{work}, peak resident memory", f"{peak:.0f} MiB", "64 MiB", has_target and peak <= 64)
+
+
+def start_pod(node, index):
+    """One in four is offline."""
+    if index % 4 == 0:
+        size = {BATCH_CPU: "500", BATCH_MEMORY: "128Mi"}
+        pod = sized_pod(f"batch-{index}", "BestEffort", offline=True, requests=size, limits=size)
+    else:
+        kind = "Guaranteed" if index % 4 == 1 else "Burstable"
+        limits = {"cpu": "10m" if kind == "Guaranteed" else "1", "memory": "64Mi"}
+        burst = {"volcano.sh/enable-quota-burst": "true"}
+        requests = {"cpu": "10m", "memory": "64Mi"}
+        pod = sized_pod(f"web-{index}", kind, annotations=burst, requests=requests, limits=limits)
+    groups = node.add(pod)
+    for group, score in ((node.scratch.make(f"{groups.group}/sandbox"), None), (groups.main, 900)):
+        node.scratch.start(group, "exec sleep 1000", oom_score=score).stdout.close()
+    return groups
+
+
+@contextmanager
+def scheduler(plane):
+    """Takes reports over TLS, with the API server's certificate."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response_only(204)
+            self.end_headers()
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(plane.ca_file, plane.ca_file.with_suffix(".key"))
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
 
 
 def as_in_a_pod(node, folder):

@@ -33,10 +33,10 @@ class KeptNode:
             self.tell(groups.pod)
 
     def switch_on(self, **blocks):
-        self._configure({"volcano.sh/oversubscription": "true"}, blocks)
+        self.configure({"volcano.sh/oversubscription": "true"}, blocks)
 
     def switch_off(self):
-        self._configure({}, {})
+        self.configure({}, {})
 
     def add(self, pod):
         self.pods.append(self.kubelet.admit(pod))
@@ -63,7 +63,7 @@ class KeptNode:
     def states(self):
         return {control.name: control.state for control in self.keeper.cgroup_controls()}
 
-    def _configure(self, labels, blocks):
+    def configure(self, labels, blocks):
         config = parse_agent_config(json.dumps({"globalConfig": blocks}).encode(), "test")
         self.keeper.configure(policy_for(config, labels, {}), self.capacity)
         self.keeper.settle()

@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -237,3 +240,14 @@ def test_a_selector_of_bare_labels_is_said_to_match_every_node():
     document = {"nodesConfig": [{"selector": {"pool": "web"}, **cpu_high(95)}]}
     assert policy(document).watermarks["vcore"].high == 95
     assert "matches every node" in parse(document).warnings[-1].cause
+
+
+def test_check_can_judge_a_file_by_the_watermarks_of_one_machine(tmp_path):
+    def check(*flags):
+        command = [Path(sys.executable).with_name("fairfill"), "check", file, *flags]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    file = tmp_path / "agent.yaml"
+    file.write_text("globalConfig: {evictingConfig: {evictingMemoryLowWatermark: 70}}")
+    assert "check it with --one-machine" in check().stderr
+    assert check("--one-machine").returncode == 0

@@ -207,5 +207,11 @@ def test_a_resource_name_that_would_overwrite_another_is_refused(n1, name, cause
     assert cause in n1.reset().stderr
 
 
+def test_other_names_are_refused_for_our_scheduler_which_would_not_cap_or_bill_them(n1):
+    n1.start("--extend-resource-cpu-name=a.example/cpu", "--scheduler=http://127.0.0.1:1", wait=False)
+    assert n1.process.wait(60) == 1
+    assert "caps and bills only kubernetes.io/batch-cpu" in n1.log()
+
+
 def test_a_reset_with_the_wrong_state_folder_claims_nothing(n1):
     assert "No cgroup was restored" in n1.reset().stderr

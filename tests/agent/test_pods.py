@@ -81,3 +81,18 @@ def test_each_runtimes_container_cgroups_are_recognised():
     names = ["ab12", "crio-ab12", "crio-ab12.scope", "docker-ab12.scope", "cri-containerd-ab12.scope"]
     assert {container_id(f"/kubepods/pod1-2/{name}") for name in names} == {"ab12"}
     assert container_id("/kubepods/pod1/crio-conmon-ab12.scope") == ""
+
+
+@pytest.mark.parametrize("claimed", ["abc123", "7b0a52c4-8a52-4d3c-9f0e-6d1c2b3a4f50", "../x", "a\0"])
+def test_a_pod_cannot_have_another_restrained_by_posing_as_its_mirror(claimed):
+    notes = {"volcano.sh/qos-level": "BE", "kubernetes.io/config.mirror": claimed}
+    pod = read(notes | {"volcano.sh/colocation-config": "{}"}, {"limits": {BATCH_MEMORY: "1"}})
+    assert (pod.offline, pod.enforce, pod.memory_ratios) == (False, Size(), None)
+    assert pod.cgroup_id == ("abc123" if claimed == "abc123" else "uid-a")
+
+
+def test_a_borrower_with_malformed_parts_is_still_offline():
+    pod = sized_pod("a", "Odd", offline=True, limits={"ephemeral-storage": "100e198"})
+    pod["status"]["podIPs"] = [{"ip": "010.0.0.1"}, {"ip": "fd00::1"}]
+    found = read_pod(msgspec.json.decode(json.dumps(pod), type=Pod))
+    assert (found.evictable, found.addresses) == (True, ("fd00::1",))

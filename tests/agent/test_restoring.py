@@ -10,6 +10,7 @@ import pytest
 
 from fairfill.agent.enforcer import JOURNAL
 from fairfill.linux.settings import Settings
+from fairfill.model.resources import MEMORY, VCORE
 from tests.support.cgroups import BATCH_CPU, BATCH_MEMORY, sized_pod
 from tests.support.guest import IN_GUEST
 from tests.support.needs import needs_root
@@ -204,3 +205,43 @@ def test_kill_9_at_any_write_leaves_no_setting_wrong(full_node):
             node.switch_on()
             assert node.scratch.snapshot() == enforced, f"after a restart, with seed {seed}"
     assert halfway > KILLS / 2
+
+
+def test_a_class_weight_that_the_kubelet_lowers_is_not_restored_to_an_older_one(node):
+    node.add(sized_pod("service", "Burstable"))
+    batch = node.add(sized_pod("batch", "Burstable", offline=True))
+    node.switch_on()
+
+    node.kubelet.remove(batch)
+    node.switch_off()
+
+    assert node.scratch.weight(node.kubelet.burstable) == node.scratch.weight_of(1000)
+
+
+def test_garbled_kernel_files_stop_nothing_and_lose_no_record(full_node, monkeypatch):
+    node, untouched, chance = full_node, full_node.scratch.snapshot(), random.Random(0)
+    node.switch_on()
+    enforced, read = node.scratch.snapshot(), os.read
+
+    def garbled(descriptor, size):
+        return chance.choice([b"", b"\n", b"\xff x\n", b"some avg10=0", *[read(descriptor, size)] * 8])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "read", garbled)
+        for _ in range(25):
+            node.restart()
+            chance.choice([node.switch_on, node.switch_off])()
+            node.keeper.tick(), node.keeper.tick()
+
+    node.restart()
+    node.switch_on()
+    assert node.scratch.snapshot() == enforced
+    node.switch_off()
+    assert node.scratch.snapshot() == untouched
+
+
+def test_a_node_without_allocatable_amounts_evicts_nobody(full_node):
+    full_node.capacity = {VCORE: 0, MEMORY: 0}
+    full_node.switch_on()
+    full_node.tick(2)
+    assert (full_node.evictions, "are not known" in full_node.status().paused) == ([], True)

@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.support.cgroups import Kubelet, Scratch
-from tests.support.control_plane import free_port
+from tests.support.control_plane import Refused, free_port
 from tests.support.kube_objects import NODES, PODS, eventually, node
+from tests.support.node_network import NodeNetwork
 
 LENDING = {"volcano.sh/oversubscription": "true"}
 
@@ -21,7 +22,7 @@ class AgentNode:
     def __init__(self, cluster, folder, labels=LENDING, cpu="64", memory="8Gi", **layout):
         self.cluster, self.folder = cluster, folder
         self.url = f"http://127.0.0.1:{free_port()}"
-        self.process = None
+        self.process = self.network = None
         self._stack = ExitStack()
         cluster.create(NODES, node("n1", cpu, memory, labels))
         self.scratch = self._stack.enter_context(Scratch(folder))
@@ -47,6 +48,16 @@ class AgentNode:
             self.process.wait()
         self._stack.close()
 
+    def isolate(self, *ports):
+        """Gives the agent a network to shape, from which it reaches the API server and `ports`."""
+        self.network = self._stack.enter_context(NodeNetwork())
+        for port in (self.cluster.port, *ports):
+            self.network.let_out(port)
+        self.network.let_in(int(self.url.rpartition(":")[2]))
+        self.command = [*self.network.enter, *self.command]
+        bandwidth = {"volcano.sh/network-bandwidth-rate": "1000"}
+        self.cluster.patch(f"{NODES}/n1", {"metadata": {"annotations": bandwidth}})
+
     def start(self, *flags, wait=True):
         command = [*self.command, f"--healthz-port={self.url.rpartition(':')[2]}", *flags]
         with (self.folder / "agent.log").open("a") as log:
@@ -61,8 +72,18 @@ class AgentNode:
         """Creates the pod, and its cgroups."""
         created = self.cluster.create(PODS, {**pod, "metadata": {**pod["metadata"], "uid": None}})
         groups = self.kubelet.admit(created)
+        if self.network:
+            created["status"]["podIPs"] = [{"ip": self.network.plug(pod["metadata"]["name"])}]
         self.cluster.patch(f"{PODS}/{pod['metadata']['name']}/status", {"status": created["status"]})
         return groups
+
+    def remove(self, groups):
+        name = groups.pod["metadata"]["name"]
+        self.kubelet.remove(groups)
+        if self.network:
+            self.network.unplug(name)
+        with suppress(Refused):  # The agent may have evicted it.
+            self.cluster.delete(f"{PODS}/{name}")
 
     def get(self, path, accept="*/*"):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -43,7 +43,8 @@ class Scratch:
     def __exit__(self, *_):
         self.remove("")
         for process in self._processes:
-            process.communicate()
+            with process:  # Closes its pipes, and waits for it.
+                pass
 
     def make(self, group):
         parent = group.rpartition("/")[0]

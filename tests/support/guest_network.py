@@ -141,7 +141,10 @@ class NodeAgent:
         self._call(cancel())
 
     def reset(self):
-        self._call(self.control.reset())
+        async def reset():
+            self.control.reset()
+
+        self._call(reset())
 
     def close(self):
         try:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from fairfill.colocation.knobs import Kernel, Knob
 from fairfill.colocation.policy import Control
@@ -64,8 +65,8 @@ def _manner(control: Control, kernel: Kernel) -> tuple[str, str]:
 def without_cgroups(error: OSError) -> list[ControlStatus]:
     """For one machine, where an ordinary user still has SCHED_IDLE, nice and oom_score_adj."""
     fix = (
-        f"cannot use the cgroup {error.filename}: {error.strerror}; run as root in a cgroup of its own, "
-        "or under `systemd-run --user --scope -p Delegate=yes`"
+        f"cannot use the cgroup {error.filename}: {error.strerror}; run it under "
+        f"`systemd-run {'--user ' if os.geteuid() else ''}--scope -p Delegate=yes`"
     )
     lacks = {
         Control.CPU_QOS: "offline jobs have no cgroup priority, only SCHED_IDLE and nice 19",
@@ -96,7 +97,9 @@ def within_rights(status: ControlStatus, writable: bool) -> ControlStatus:
 
 
 def describe(controls: Sequence[ControlStatus]) -> Iterator[str]:
-    for control in controls:
-        yield printable(f"{control.name:<17} {control.state:<12} {control.detail}".rstrip())
-        if control.fix:
-            yield printable(f"{'':<30} fix: {control.fix}")
+    """A fix that several in a row share comes once, after them."""
+    for fix, sharing in groupby(controls, key=lambda control: control.fix):
+        for control in sharing:
+            yield printable(f"{control.name:<17} {control.state:<12} {control.detail}".rstrip())
+        if fix:
+            yield printable(f"{'':<30} fix: {fix}")

@@ -41,7 +41,8 @@ def diagnose(cgroup_root: str | None) -> Diagnosis:
         where, lends = "no pods found", False
         controls = [*without_pods(f"there is no kubepods cgroup in {tree.cpu}"), network.probe()]
     else:
-        where, lends, controls = "no kubelet, so this is for `fairfill serve`", True, _for_one_machine()
+        where = "for a `fairfill serve` started from this shell (`fairfill nodes` shows a running one)"
+        lends, controls = True, _for_one_machine()
     # Pods are lent only what they can be held to; a local job can always be stopped.
     state, why = (ControlState.ENFORCED, "") if lends else (ControlState.FAILED, "it needs limits")
     controls.append(ControlStatus(Control.LENDING, state, why))

@@ -24,6 +24,7 @@ from fairfill.config.agent_document import MACHINE_DEFAULTS
 from fairfill.config.agent_live import LiveAgentConfig
 from fairfill.config.agent_policy import FEATURES, OVERSUBSCRIPTION_LABEL, policy_for
 from fairfill.linux.cgroups import Tree
+from fairfill.linux.files import UNREADABLE
 from fairfill.linux.job_groups import JobGroups
 from fairfill.linux.machine import MachineMeter, machine_capacity
 from fairfill.linux.processes import Families
@@ -126,7 +127,7 @@ class EmbeddedAgent:
             tenant = tenant or Tenant(Workload(task_id, task_id, offline=False), group)
             tenant.read_cpu(self._gauge, clock())
             tenant.read_memory(self._gauge)
-            with suppress(OSError, ValueError):
+            with suppress(*UNREADABLE):
                 out_of_memory = groups.tree.oom_kills(group) > 0
             await _empty_and_remove(groups, group)
         self._keeper.forget(task_id)

@@ -16,7 +16,7 @@ from fairfill.agent.tenants import Gauge, Tenant
 from fairfill.colocation.governor import NOTHING, Eviction, Governor, History, Sample
 from fairfill.colocation.policy import Control, Pace, Policy
 from fairfill.colocation.workloads import Workload
-from fairfill.linux.files import replace
+from fairfill.linux.files import UNREADABLE, replace
 from fairfill.model.colocation import ControlState, ControlStatus, NodeStatus
 from fairfill.model.durations import MINUTE, SECOND
 from fairfill.model.records import Measurement
@@ -140,6 +140,7 @@ class Keeper:
         """Limits and priorities stay. A squeeze that nobody adjusts would starve offline work for good."""
         if self._enforcer:
             self._enforcer.squeeze(clock(), list(self.tenants.values()), None, 0)
+            self.settle()  # A predecessor's squeeze may not have been looked at yet.
         self._save(clock())
 
     def measurements(self) -> list[Measurement]:
@@ -193,11 +194,9 @@ class Keeper:
         online = [tenant for tenant in self.tenants.values() if not tenant.workload.offline]
         high = self.policy.watermarks[MEMORY].high
         try:
-            self.sample, self._blind = (
-                self._sampler.take(now, self.capacity, high, online, offline, turn),
-                False,
-            )
-        except (OSError, ValueError) as error:
+            self.sample = self._sampler.take(now, self.capacity, high, online, offline, turn)
+            self._blind = False
+        except UNREADABLE as error:
             self.sample, self._blind = None, True
             self.governor.go_blind(self.policy, f"the node's use cannot be read: {error}")
         if self.sample is None:

@@ -56,7 +56,7 @@ async def reset_node(options: Options) -> None:
         settings.restore_all()
         troubles = [failure.message for failures in settings.failures.values() for failure in failures]
         try:
-            await NetworkQos().reset()
+            NetworkQos().reset()
         except OSError as error:
             troubles.append(f"network QoS: {error.strerror}")
         try:

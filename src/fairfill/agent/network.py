@@ -107,7 +107,7 @@ class NetworkQos:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), pause / SECOND)
 
-    async def reset(self) -> None:
+    def reset(self) -> None:
         with closing(Netlink()) as netlink:
             Shaper(netlink).take_down()
         self.status = _status(ControlState.OFF)

@@ -67,7 +67,7 @@ class NodeAgent:
             self._watches.append(self._config_maps)
         self._node: Node | None = None
         self._workloads: dict[str, Workload] = {}
-        self._bad_annotations: dict[str, str] = {}
+        self._warned: set[str] = set()  # The pods that were told of a bad annotation.
         self._changed, self._ticked = asyncio.Event(), asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._started = self._has_lent = False
@@ -174,18 +174,14 @@ class NodeAgent:
         try:
             memory_ratios(pod)
         except ValueError as error:
-            if Control.MEMORY_RATIOS in self._keeper.policy.controls and self._bad_annotations.get(
-                workload.id
-            ) != str(error):
-                self._bad_annotations[workload.id] = str(error)
-                message = f"{MEMORY_RATIOS}: {error}"
-                self._spawn(
-                    self._evictor.tell(pod.metadata, "Warning", "ColocationConfigParseFailed", message)
-                )
+            meta, message = pod.metadata, f"{MEMORY_RATIOS}: {error}"
+            if Control.MEMORY_RATIOS in self._keeper.policy.controls and meta.uid not in self._warned:
+                self._warned.add(meta.uid)
+                self._spawn(self._evictor.tell(meta, "Warning", "ColocationConfigParseFailed", message))
 
     def _pod_deleted(self, meta: Meta, _: Pod | None) -> None:
         self._workloads.pop(meta.uid, None)
-        self._bad_annotations.pop(meta.uid, None)
+        self._warned.discard(meta.uid)
         self._keeper.depart(meta.uid)
         self._changed.set()
 
@@ -284,7 +280,7 @@ class NodeAgent:
         """Other schedulers do not read the heartbeat, so the loan is withdrawn for them."""
         if self._started and self._node is not None:
             self._keeper.stop()
-            if Control.LENDING in self._keeper.policy.controls:
+            if Control.LENDING in self._keeper.policy.controls or is_lender(self._node):
                 with suppress(ApiError):
                     await self._publisher.publish(
                         self._node, self.status("the agent has stopped"), force=True

@@ -32,7 +32,9 @@ class Publisher:
         self._names = {LENT[resource]: name for resource, name in options.lent_names.items()}
         # What an earlier agent lent under other names would stay on offer, with nobody to guard it.
         self._record = options.state / "lent-names"
-        self._recorded = set(self._record.read_text().split()) if self._record.exists() else set()
+        self._recorded = (
+            set(self._record.read_text(errors="ignore").split()) if self._record.exists() else set()
+        )
         self._written_at = -float(HEARTBEAT_SECONDS)
 
     async def publish(self, node: Node, status: NodeStatus, force: bool = False) -> None:

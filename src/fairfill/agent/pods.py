@@ -1,6 +1,9 @@
 """Reads a pod's colocation wishes from its spec and from Volcano's annotations."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address
 from typing import Annotated
 
 import msgspec
@@ -19,6 +22,7 @@ BURST = "volcano.sh/enable-quota-burst"
 BURST_TIME = "volcano.sh/quota-burst-time"
 MEMORY_RATIOS = "volcano.sh/colocation-config"
 _MIRROR = "kubernetes.io/config.mirror"
+_STATIC_UID = re.compile(r"[0-9a-f]{1,64}")  # Without dashes, so never that of an ordinary pod.
 _BANDWIDTH_LIMITS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
 _NEVER_LIMITED = ("LC", "HLS")
 _CRITICAL_PRIORITY = 2_000_000_000
@@ -38,43 +42,32 @@ class _RatiosAnnotation(Part):
 
 
 def read_pod(pod: Pod, lent_names: Mapping[str, str] = LENT) -> Workload:
-    """`lent_names` are the resources under which VCORE and MEMORY are lent."""
+    """`lent_names` are the resources under which VCORE and MEMORY are lent. A malformed part is left out."""
     meta, spec, notes = pod.metadata, pod.spec, pod.metadata.annotations
-    offline = notes.get(QOS_LEVEL) == OFFLINE
-    lent = {} if notes.get(QOS_LEVEL) in _NEVER_LIMITED else lent_names
-    statuses = {s.name: s for s in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
-    containers = []
-    for each in (*spec.init_containers, *spec.containers):
-        runtime_id = statuses[each.name].container_id.rpartition("//")[2] if each.name in statuses else ""
-        asked = read_resources(each.resources.requests), read_resources(each.resources.limits)
-        containers.append(Container(runtime_id, *_sizes(*asked, lent)))
-    size, enforce = _sizes(pod_requests(pod), _pod_limits(pod, lent), lent)
+    # Anybody can write the annotation that names a static pod's cgroup, so it may lead to no restraint.
+    is_static = _MIRROR in notes
+    offline = notes.get(QOS_LEVEL) == OFFLINE and not is_static
     started = pod.status.start_time or meta.creation_timestamp
-    try:
-        ratios = memory_ratios(pod)
-    except ValueError:
-        ratios = None
-    return Workload(
+    workload = Workload(
         id=meta.uid,
         name=meta.key,
         offline=offline,
-        tier=Tier(pod.status.qos_class or Tier.BEST_EFFORT),
-        size=size,
-        enforce=enforce,
-        containers=tuple(containers),
-        cgroup_id=notes.get(_MIRROR, meta.uid).replace("/", ""),
+        tier=next((tier for tier in Tier if tier == pod.status.qos_class), Tier.BEST_EFFORT),
+        cgroup_id=notes[_MIRROR] if _STATIC_UID.fullmatch(notes.get(_MIRROR, "")) else meta.uid,
         priority=spec.priority,
         started=nanoseconds(started) if started else 0,
-        evictable=offline and spec.priority < _CRITICAL_PRIORITY and _MIRROR not in notes,
+        evictable=offline and spec.priority < _CRITICAL_PRIORITY,
         leaving=meta.deletion_timestamp is not None,
-        resizing=any(
-            _is_resizing(each, statuses.get(each.name)) for each in (*spec.init_containers, *spec.containers)
-        ),
         burst=_burst(notes),
-        memory_ratios=ratios,
-        addresses=() if spec.host_network else tuple(each.ip for each in pod.status.pod_ips),
+        addresses=() if spec.host_network else tuple(filter(_is_address, (a.ip for a in pod.status.pod_ips))),
         own_bandwidth_limit=any(name in notes for name in _BANDWIDTH_LIMITS),
     )
+    with suppress(ValueError):
+        workload = replace(workload, memory_ratios=None if is_static else memory_ratios(pod))
+    with suppress(ValueError):
+        is_limited = not is_static and notes.get(QOS_LEVEL) not in _NEVER_LIMITED
+        workload = _sized(workload, pod, lent_names if is_limited else {})
+    return workload
 
 
 def memory_ratios(pod: Pod) -> MemoryRatios | None:
@@ -85,6 +78,19 @@ def memory_ratios(pod: Pod) -> MemoryRatios | None:
         raise ValueError(f"is longer than the limit of {_LONGEST_RATIOS} characters")
     ratios = msgspec.json.decode(text, type=_RatiosAnnotation).memory_qos or _Ratios()
     return MemoryRatios(ratios.high_ratio or 100, ratios.low_ratio or 0, ratios.min_ratio or 0)
+
+
+def _sized(workload: Workload, pod: Pod, lent: Mapping[str, str]) -> Workload:
+    statuses = {s.name: s for s in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
+    containers, resizing = [], False
+    for each in (*pod.spec.init_containers, *pod.spec.containers):
+        status = statuses.get(each.name)
+        asked = read_resources(each.resources.requests), read_resources(each.resources.limits)
+        runtime_id = status.container_id.rpartition("//")[2] if status else ""
+        containers.append(Container(runtime_id, *_sizes(*asked, lent)))
+        resizing |= _is_resizing(each, status)
+    size, enforce = _sizes(pod_requests(pod), _pod_limits(pod, lent), lent)
+    return replace(workload, size=size, enforce=enforce, containers=tuple(containers), resizing=resizing)
 
 
 def _sizes(requests: Resources, limits: Resources, lent: Mapping[str, str]) -> tuple[Size, Size]:
@@ -121,8 +127,8 @@ def _pod_limits(pod: Pod, lent: Mapping[str, str]) -> Resources:
         sums[lent_name] = sums.get(lent_name, 0) + overhead.get(name, 0)
     lasting = [*spec.containers, *(each for each in spec.init_containers if each.restart_policy == "Always")]
     return {
-        name: amount
-        for name, amount in sums.items()
+        name: sums[name]
+        for name in sums.keys() & {VCORE, MEMORY, *lent.values()}
         if name in read_resources(whole) or all(name in read_resources(c.resources.limits) for c in lasting)
     }
 
@@ -139,6 +145,13 @@ def _is_resizing(container: objects.Container, status: objects.ContainerStatus |
         for wanted, held in pairs
         for name in (VCORE, MEMORY)
     )
+
+
+def _is_address(text: str) -> bool:
+    """Kubernetes lets through some that mean different things to different parsers, such as 010.0.0.1."""
+    with suppress(ValueError):
+        return bool(ip_address(text))
+    return False
 
 
 def _burst(notes: Mapping[str, str]) -> int | None:

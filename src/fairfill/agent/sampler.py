@@ -39,6 +39,8 @@ class Sampler:
     ) -> Sample | None:
         """None the first time, and after a failure, since a rate needs two readings."""
         before, self._read_at = self._read_at, 0
+        if not (capacity[VCORE] and capacity[MEMORY]):
+            raise ValueError("its allocatable CPU and memory are not known")
         reading = Reading(*self._meter())
         pinned = [tenant for tenant in online if tenant.pinned and not tenant.workload.leaving]
         for tenant in (*offline, *pinned):

@@ -6,6 +6,7 @@ from typing import Protocol
 from fairfill.colocation.plans import Housed
 from fairfill.colocation.workloads import Tier, Workload
 from fairfill.linux.cgroups import Memory, Tree
+from fairfill.linux.files import UNREADABLE
 from fairfill.linux.kubepods import container_id
 from fairfill.model.durations import NEVER, SECOND
 from fairfill.model.records import Measurement
@@ -13,7 +14,7 @@ from fairfill.model.resources import VCORE
 
 
 class Gauge(Protocol):
-    """Raises OSError for a group that is not there."""
+    """Raises one of `UNREADABLE`."""
 
     def cpu_time(self, group: str, /) -> int: ...
 
@@ -64,7 +65,7 @@ class Tenant:
         try:
             children = tree.children(self.group)
             inhabited = bool(children or tree.pids(self.group))
-        except OSError:
+        except UNREADABLE:
             self.housed = None
             return
         by_id = {container_id(child): child for child in children}
@@ -73,7 +74,7 @@ class Tenant:
         ]
         self.housed = Housed(self.workload, self.group, containers, children, inhabited)
         if self.workload.tier is Tier.GUARANTEED and not self.workload.offline:
-            with suppress(OSError):
+            with suppress(*UNREADABLE):
                 self.pinned = any(
                     (request := each.size.requests.get(VCORE, 1)) % 1000 == 0
                     and tree.cpu_count(group) * 1000 == request
@@ -86,7 +87,7 @@ class Tenant:
         try:
             self.cpu.read(now, max(self.cpu.total, gauge.cpu_time(self.group)), shortest)
             self._measured_at = now
-        except OSError:
+        except UNREADABLE:
             self.cpu.value = 0
 
     def read_part(self, gauge: Gauge, group: str, now: int) -> int:
@@ -94,7 +95,7 @@ class Tenant:
         if group == self.group:
             return self.cpu.value
         rate = self._parts.get(group) or self._parts.setdefault(group, Rate())
-        with suppress(OSError):
+        with suppress(*UNREADABLE):
             rate.read(now, gauge.cpu_time(group))
         return rate.value
 
@@ -103,7 +104,7 @@ class Tenant:
         try:
             self.memory = gauge.memory_use(self.group)
             kernel_peak = gauge.memory_peak(self.group) if with_peak else 0
-        except OSError:
+        except UNREADABLE:
             self.memory = Memory()
             return
         self._peak = max(self._peak, self.memory.working_set)
@@ -119,5 +120,5 @@ class Tenant:
             groups = [self.group, *(group for group, _ in self.housed.containers)] if self.housed else []
             self._throttled.read(now, sum(map(tree.throttled_time, groups)))
             self.stall = max(0, self._stalled.value - self._throttled.value) / 1000
-        except (OSError, ValueError):
+        except UNREADABLE:
             self.stall = 0

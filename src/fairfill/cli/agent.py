@@ -28,9 +28,11 @@ def agent(
     include_system_usage: Annotated[
         bool, Option("--include-system-usage", help="Count what runs outside pods as online use.")
     ] = False,
-    extend_resource_cpu_name: Annotated[str, Option(help="Lend CPU as this.")] = "kubernetes.io/batch-cpu",
+    extend_resource_cpu_name: Annotated[
+        str, Option(help="Lend CPU as this, to another scheduler.")
+    ] = "kubernetes.io/batch-cpu",
     extend_resource_memory_name: Annotated[
-        str, Option(help="Lend memory as this.")
+        str, Option(help="Lend memory as this, to another scheduler.")
     ] = "kubernetes.io/batch-memory",
     evict_after: Annotated[str, Option(help="How long use may stay over a high watermark.")] = "1m",
     cool_down: Annotated[str, Option(help="How long there must be room before lending resumes.")] = "5m",
@@ -38,7 +40,7 @@ def agent(
         str | None, Option(help="The kubelet's --cgroup-root, if it is not / or /kubelet.")
     ] = None,
     healthz_address: Annotated[str, Option(help="For /healthz and /metrics.")] = "127.0.0.1",
-    healthz_port: Annotated[int, Option(min=1, max=65535)] = 3300,
+    healthz_port: Annotated[int, Option(min=1, max=65535, help="For the same.")] = 3300,
 ) -> None:
     """Lend this Kubernetes node's idle capacity to batch pods, and protect its services from them.
 
@@ -57,7 +59,7 @@ def agent(
     from fairfill.config.agent_policy import supported_features as read_features
     from fairfill.model.durations import parse_duration
     from fairfill.model.errors import UserError
-    from fairfill.model.resources import MEMORY, VCORE
+    from fairfill.model.resources import LENT, MEMORY, VCORE
 
     def duration(flag: str, text: str) -> int:
         try:
@@ -77,13 +79,19 @@ def agent(
             )
     if extend_resource_cpu_name == extend_resource_memory_name:
         raise UserError("--extend-resource-cpu-name and --extend-resource-memory-name must differ")
+    lent_names = {VCORE: extend_resource_cpu_name, MEMORY: extend_resource_memory_name}
+    if scheduler and lent_names != LENT and not reset:
+        raise UserError(
+            f"Fairfill's scheduler caps and bills only {' and '.join(LENT.values())} as borrowed; drop the "
+            "--extend-resource flags or, if another scheduler places the borrowers, add --scheduler= (empty)"
+        )
     options = Options(
         node=node,
         state=state,
         config_file=config,
         config_map=config_map,
         features=read_features(supported_features),
-        lent_names={VCORE: extend_resource_cpu_name, MEMORY: extend_resource_memory_name},
+        lent_names=lent_names,
         lent_percent=oversubscription_ratio,
         system_usage=include_system_usage,
         cgroup_root=kube_cgroup_root,

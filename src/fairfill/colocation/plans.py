@@ -81,7 +81,10 @@ class Planner(Struct, frozen=True):
         plan: Plan = {}
         if Control.CPU_QOS in self.controls and self.mix.offline:
             for each, millicores in self._tier_weights(workloads).items():
-                plan[tiers[each], Knob.WEIGHT] = self.kernel.weight(millicores), Control.CPU_QOS
+                # One more than the kubelet writes once the offline pods have gone, or that would pass for
+                # our value, and be "restored" to an older one.
+                weight = min(self.kernel.weight(millicores) + bool(millicores), self.kernel.most_weight)
+                plan[tiers[each], Knob.WEIGHT] = weight, Control.CPU_QOS
         # The kernel protects no more of a cgroup's memory than its ancestors have protected.
         for knob in self._protections():
             shares = [(w.tier, self._protected(w, w.size, knob)) for w in workloads]

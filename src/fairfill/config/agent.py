@@ -4,7 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from fairfill.config.agent_document import BLOCKS, DEFAULTS, Fields, entries, items, read_block, read_selector
+from fairfill.config.agent_document import (
+    BLOCKS,
+    DEFAULTS,
+    MACHINE_DEFAULTS,
+    Fields,
+    entries,
+    items,
+    read_block,
+    read_selector,
+)
 from fairfill.config.problems import ConfigError, Findings, Place, Problem, Source
 from fairfill.config.wrappers import embedded
 from fairfill.config.yaml_tree import Node, read_documents
@@ -101,7 +110,15 @@ def _blame(merged: Fields, own: Fields, at: Place, inherited: set[Mistake]) -> N
         block, names, message = mistake
         written = [name for name in names if (block, name) in own]
         if written or mistake not in inherited:
-            (at / block / (written or names)[0]).error(message)
+            (at / block / (written or names)[0]).error(message, _hint(merged, block, names))
+
+
+def _hint(merged: Fields, block: str, names: tuple[str, ...]) -> str:
+    """For a low watermark that is over a node's default high one, but would do on one machine."""
+    low, high = (block, names[0]), (block, names[-1])
+    if low != high and merged[high] == DEFAULTS[high] and int(merged[low]) <= int(MACHINE_DEFAULTS[high]):
+        return f"raise {names[-1]} or, if the file is for `fairfill serve`, check it with --one-machine"
+    return ""
 
 
 def _mistakes(config: Fields) -> Iterator[Mistake]:

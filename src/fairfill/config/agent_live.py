@@ -46,7 +46,9 @@ class LiveAgentConfig:
         for warning in self.current.warnings:
             log.warning("%s", warning)
         with suppress(OSError):
-            self._kept.write_bytes(text)
+            draft = self._kept.with_suffix(".new")  # Half a config can be valid.
+            draft.write_bytes(text)
+            draft.replace(self._kept)
         return True
 
     def open(self, path: Path) -> None:

@@ -27,7 +27,7 @@ class Memory(Struct, frozen=True):
 
 
 class Tree(Struct, frozen=True):
-    """The root's folder for each controller. Readings raise OSError for a group that is gone."""
+    """The root's folder for each controller. Readings raise one of `UNREADABLE`."""
 
     v2: bool
     cpu: str
@@ -95,7 +95,8 @@ class Tree(Struct, frozen=True):
 
     def stalled_time(self, group: str) -> int:
         """For how long at least one of its tasks has waited for a CPU."""
-        return int(read(f"{self.unified}{group}/cpu.pressure").split(b"total=", 1)[1].split()[0]) * 1000
+        some = read(f"{self.unified}{group}/cpu.pressure").partition(b"\n")[0]
+        return int(some.partition(b"total=")[2]) * 1000
 
     def cpu_count(self, group: str) -> int:
         spans = read(f"{self.cpuset}{group}/cpuset.cpus").decode().strip().split(",")

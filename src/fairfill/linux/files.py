@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+# What a reading raises when its group has gone, or the file is not as a mainline kernel writes it.
+UNREADABLE = OSError, ValueError
+
 
 def read(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
@@ -27,7 +30,7 @@ def write(path: str, value: object) -> None:
 def field(content: bytes, name: bytes) -> int:
     """The number after `name` at the start of a line. Raises ValueError if there is none."""
     start = (b"\n" + content).index(b"\n" + name + b" ") + len(name)
-    return int(content[start : start + 40].split(None, 1)[0])
+    return int(content[start : start + 40].lstrip().partition(b"\n")[0].removesuffix(b"kB"))
 
 
 def replace(path: Path, content: bytes) -> None:

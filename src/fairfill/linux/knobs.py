@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from fairfill.colocation.knobs import IDLE, UNLIMITED, Kernel, Knob
 from fairfill.linux.cgroups import Tree
-from fairfill.linux.files import read, write
+from fairfill.linux.files import UNREADABLE, read, write
 
 _V1_FILES = {
     Knob.WEIGHT: "cpu.shares",
@@ -33,7 +33,7 @@ def probe(tree: Tree, group: str) -> Kernel:
     files = _V2_FILES if tree.v2 else _V1_FILES
     try:
         has_pressure = tree.stalled_time(group) >= 0
-    except OSError:
+    except UNREADABLE:
         has_pressure = False
     return Kernel(
         v2=tree.v2,
@@ -60,11 +60,11 @@ def read_knob(tree: Tree, group: str, knob: Knob) -> int | None:
             return int(read(f"/proc/{min(tree.pids(group))}/oom_score_adj"))
         word = read(path_of(tree, group, knob)).split()[-1 if knob is Knob.PERIOD else 0]
         value = UNLIMITED if word in (b"max", b"-1") else int(word)
-    except (OSError, ValueError, IndexError):
+        # An idle group shows a weight of 0 to 3, depending on the kernel.
+        if knob is Knob.WEIGHT and value <= 3 and _is_idle(tree, group):
+            return IDLE
+    except (*UNREADABLE, IndexError):
         return None
-    # An idle group shows a weight of 0 to 3, depending on the kernel.
-    if knob is Knob.WEIGHT and value <= 3 and _is_idle(tree, group):
-        return IDLE
     return UNLIMITED if value >= 2**62 else value
 
 
@@ -78,7 +78,7 @@ def write_knob(tree: Tree, group: str, knob: Knob, value: int) -> None:
     elif knob is Knob.WEIGHT and value == IDLE:
         write(f"{tree.cpu}{group}/cpu.idle", 1)
     elif knob is Knob.PERIOD and tree.v2:
-        write(path, f"{read(path).split()[0].decode()} {value}")
+        write(path, f"{read(path).decode().partition(' ')[0]} {value}")
     else:
         if knob is Knob.WEIGHT and _is_idle(tree, group):
             write(f"{tree.cpu}{group}/cpu.idle", 0)
@@ -86,6 +86,6 @@ def write_knob(tree: Tree, group: str, knob: Knob, value: int) -> None:
 
 
 def _is_idle(tree: Tree, group: str) -> bool:
-    with suppress(OSError):
-        return read(f"{tree.cpu}{group}/cpu.idle").strip() == b"1"
+    with suppress(FileNotFoundError):
+        return int(read(f"{tree.cpu}{group}/cpu.idle")) == 1
     return False

@@ -37,6 +37,9 @@ class Request(IntEnum):
     GET_STATS = 94
 
 
+Change = tuple[Request, bytes, Attributes, int]  # As the arguments of `ask`.
+
+
 class Netlink:
     """It stays with the network namespace in which it was made."""
 
@@ -50,9 +53,22 @@ class Netlink:
         self, request: Request, header: bytes, attributes: Attributes | None = None, flags: int = 0
     ) -> list[bytes]:
         """The body of each message in the answer. A refusal is an OSError."""
-        body = header + pack(attributes or {})
-        flags |= _REQUEST if flags == DUMP else _REQUEST | _ACK
-        self._socket.send(_MESSAGE.pack(_MESSAGE.size + len(body), request, flags, 0, 0) + body)
+        self._socket.send(_message(request, header, attributes or {}, flags))
+        return self._answer(request)
+
+    def ask_together(self, *changes: Change) -> None:
+        """In one system call, so that no signal comes between them. Each is tried, whatever the rest met."""
+        self._socket.send(b"".join(_message(*change) for change in changes))
+        refusals = []
+        for request, *_ in changes:
+            try:
+                self._answer(request)
+            except OSError as error:
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
+
+    def _answer(self, request: Request) -> list[bytes]:
         bodies: list[bytes] = []
         while True:
             data, offset = self._socket.recv(65536), 0
@@ -84,11 +100,12 @@ def pack(attributes: Attributes) -> bytes:
 
 
 def unpack(data: bytes, offset: int = 0) -> dict[int, bytes]:
-    attributes = {}
-    while offset < len(data):
-        length, key = _ATTRIBUTE.unpack_from(data, offset)
-        attributes[key & 0x3FFF] = data[offset + _ATTRIBUTE.size : offset + length]  # The rest are flags.
-        offset += _aligned(length)
+    """Without calls in its loop, as each interface has fifty attributes and a node may have a thousand."""
+    attributes, end, read_head = {}, len(data), _ATTRIBUTE.unpack_from
+    while offset < end:
+        length, key = read_head(data, offset)
+        attributes[key & 0x3FFF] = data[offset + 4 : offset + length]  # The other bits are flags.
+        offset += (length + 3) & ~3
     return attributes
 
 
@@ -105,6 +122,12 @@ def text(data: bytes) -> str:
 
 def number(data: bytes) -> int:
     return int(struct.unpack_from("I", data)[0]) if data else 0
+
+
+def _message(request: Request, header: bytes, attributes: Attributes, flags: int) -> bytes:
+    body = header + pack(attributes)
+    flags |= _REQUEST if flags == DUMP else _REQUEST | _ACK
+    return _MESSAGE.pack(_MESSAGE.size + len(body), request, flags, 0, 0) + body
 
 
 def _aligned(length: int) -> int:

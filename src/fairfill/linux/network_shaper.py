@@ -19,6 +19,7 @@ from fairfill.linux.network_netlink import (
     DUMP,
     EXCLUSIVE,
     Attributes,
+    Change,
     Netlink,
     Request,
     nested,
@@ -120,26 +121,26 @@ class Shaper:
         """Send the veth's traffic through the buckets. `qdisc` is its kind as `read_back` gave it."""
         if qdisc not in (None, "clsact"):
             raise ForeignQdisc(qdisc)
+        changes: list[Change] = []
         if qdisc is None:
             header = _CONTROL.pack(0, veth, _HOOKS_HANDLE, _HOOKS, 0)
-            self._netlink.ask(Request.NEW_QDISC, header, {_TCA_KIND: "clsact"}, CREATE | EXCLUSIVE)
-        hooks = self._read_hooks(veth)
-        wrong = [
-            direction
-            for direction, device in self.devices.items()
-            if direction not in hooks.taps or hooks.taps[direction].target != device
-        ]
-        for direction in wrong:
+            changes.append((Request.NEW_QDISC, header, {_TCA_KIND: "clsact"}, CREATE | EXCLUSIVE))
+        hooks = self._read_hooks(veth) if qdisc else Hooks(is_ours=True)
+        for direction, device in self.devices.items():
             if old := hooks.taps.get(direction):
-                self._netlink.ask(Request.DELETE_FILTER, _filter(veth, direction, old.priority))
-            redirect = _REDIRECT.pack(_STOLEN, _EGRESS_REDIRECT, self.devices[direction])
+                if old.target == device:
+                    continue
+                changes.append((Request.DELETE_FILTER, _filter(veth, direction, old.priority), {}, 0))
+            redirect = _REDIRECT.pack(_STOLEN, _EGRESS_REDIRECT, device)
             action: Attributes = {_TCA_ACT_KIND: "mirred", _TCA_ACT_OPTIONS: {_TCA_MIRRED_PARMS: redirect}}
             options: Attributes = {_TCA_U32_SEL: _MATCH_ALL, _TCA_U32_ACT: {1: action}}
-            header = _filter(
-                veth, direction, direction.priorities[0 if qdisc is None or hooks.is_ours else 1]
-            )
-            self._netlink.ask(Request.NEW_FILTER, header, {_TCA_KIND: "u32", _TCA_OPTIONS: options}, CREATE)
-        return (self._read_hooks(veth) if wrong else hooks).taps
+            header = _filter(veth, direction, direction.priorities[0 if hooks.is_ours else 1])
+            changes.append((Request.NEW_FILTER, header, {_TCA_KIND: "u32", _TCA_OPTIONS: options}, CREATE))
+        if not changes:
+            return hooks.taps
+        # Only a tap shows that the qdisc is ours, so a crash must not leave one without the other.
+        self._netlink.ask_together(*changes)
+        return self._read_hooks(veth).taps
 
     def untap(self, indexes: Collection[int]) -> None:
         for veth in indexes:

@@ -11,7 +11,7 @@ import msgspec
 from fairfill.colocation.knobs import IDLE, Baseline, Knob, Plan
 from fairfill.colocation.policy import Control
 from fairfill.linux.cgroups import Tree
-from fairfill.linux.files import replace
+from fairfill.linux.files import UNREADABLE, replace
 from fairfill.linux.knobs import path_of, read_knob, weight_after_idle, write_knob
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class Settings:
             key = group, knob
             if key not in seen:
                 seen[key] = read_knob(self._tree, group, knob)
-                if key in mine and seen[key] not in mine[key].ours:
+                if key in mine and seen[key] not in mine[key].ours and not self._is_hidden(key, seen[key]):
                     del mine[key]
             return mine[key].original if key in mine else seen[key]
 
@@ -91,8 +91,9 @@ class Settings:
         for key in [*plan, *(mine.keys() - plan.keys())]:
             original, current = baseline(*key), seen[key]
             if original is None or current is None:
-                if key in plan:
-                    self._fail(scope, plan[key][1], key, OSError(0, "cannot be read"))
+                if key[1] is not Knob.OOM_SCORE and (key in plan or key in mine):  # It may have no process.
+                    control = plan[key][1] if key in plan else mine[key].control
+                    self._fail(scope, control, key, OSError(0, "cannot be read"))
             elif key in plan or key in mine:
                 value, control = plan.get(key) or (original, mine[key].control)
                 unfinished = key in mine and len(mine[key].ours) > 1
@@ -103,6 +104,10 @@ class Settings:
                     mine[key] = Held(*key, control, original, ours)
                     changes.append(_Change(scope, mine[key], value, restores=value == original))
         return changes
+
+    def _is_hidden(self, key: Key, seen: int | None) -> bool:
+        """A file that cannot be read for now may well still hold our value."""
+        return seen is None and os.path.exists(path_of(self._tree, *key))
 
     def _carry_out(self, changes: list[_Change]) -> None:
         try:
@@ -133,10 +138,12 @@ class Settings:
         held = change.held
         try:
             write_knob(self._tree, held.group, held.knob, change.value)
-        except OSError as error:
-            return error
+        except UNREADABLE as error:
+            return error if isinstance(error, OSError) else OSError(0, "cannot be read")
         found = read_knob(self._tree, held.group, held.knob)
-        if found is not None and found != change.value:
+        if found is None:
+            return None  # It stays on record as unfinished.
+        if found != change.value:
             return OSError(0, f"reads {found} after {change.value} was written")
         held.ours = (change.value,)
         if change.restores:
