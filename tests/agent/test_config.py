@@ -14,6 +14,7 @@ from fairfill.model.colocation import Watermarks
 from fairfill.model.errors import UserError
 from tests.support.needs import SHARED, needs_shared
 
+FAIRFILL = Path(sys.executable).with_name("fairfill")
 LENDING = {"volcano.sh/oversubscription": "true"}
 COLOCATION = {"cpu-qos", "cpu-throttle", "cpu-burst", "memory-qos", "network-qos", "limits"}
 
@@ -163,6 +164,7 @@ def test_keys_are_read_as_go_reads_them_and_an_unknown_one_earns_a_hint():
         ({"globalConfig": cpu_high(80.0)}, "must be a whole number, but is '80.0'"),
         ({"globalConfig": {"cpuQosConfig": True}}, "must be a block of keys, but is 'true'"),
         ({"nodesConfig": {"selector": {}}}, "must be a list, but is a block of keys"),
+        ({"globalConfig": cpu_high("8" * 101)}, "is longer than the limit of 100 characters"),
         ("", "has no globalConfig or nodesConfig"),
     ],
 )
@@ -244,10 +246,26 @@ def test_a_selector_of_bare_labels_is_said_to_match_every_node():
 
 def test_check_can_judge_a_file_by_the_watermarks_of_one_machine(tmp_path):
     def check(*flags):
-        command = [Path(sys.executable).with_name("fairfill"), "check", file, *flags]
-        return subprocess.run(command, capture_output=True, text=True)
+        return subprocess.run([FAIRFILL, "check", file, *flags], capture_output=True, text=True)
 
     file = tmp_path / "agent.yaml"
     file.write_text("globalConfig: {evictingConfig: {evictingMemoryLowWatermark: 70}}")
     assert "check it with --one-machine" in check().stderr
     assert check("--one-machine").returncode == 0
+
+
+def test_a_label_value_that_no_node_can_have_earns_a_warning():
+    [warning] = parse({"nodesConfig": [{"selector": {"matchLabels": {"pool": "web "}}}]}).warnings
+    assert warning.cause.endswith("no label can have the value 'web '")
+
+
+def test_a_config_past_a_limit_is_refused_within_the_agents_memory(tmp_path):
+    texts = {
+        "limit of 1 MiB": '{"globalConfig": {}}' + " " * 2**20,
+        "limit of 10,000 entries": '{"nodesConfig": [' + "{}," * 100_000 + "{}]}",
+        "limit of 3 times": "".join(" " * depth + "colocation-config: |\n" for depth in range(1200)),
+    }
+    for limit, text in texts.items():
+        (tmp_path / "agent.yaml").write_text(text)
+        command = ["prlimit", f"--data={2**28}", FAIRFILL, "check", tmp_path / "agent.yaml"]
+        assert limit in subprocess.run(command, capture_output=True, text=True).stderr

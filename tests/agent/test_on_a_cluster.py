@@ -2,7 +2,9 @@
 
 import json
 import signal
+import socket
 import threading
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -90,8 +92,12 @@ def test_a_node_is_labelled_reconfigured_killed_and_reset(n1):
     )
     late = n1.add(borrower("late"))
     eventually(lambda: scratch.quota(early.main) == scratch.quota(late.main) == 50)
-    # The node's bandwidth is unknown, which is no reason for the kubelet to restart the agent.
-    assert n1.get("/healthz").startswith("ok\n")
+    with ExitStack() as idlers:
+        address = "127.0.0.1", int(n1.url.rpartition(":")[2])
+        first, *_ = (idlers.enter_context(socket.create_connection(address, 60)) for _ in range(70))
+        # Neither they nor the node's unknown bandwidth are a reason for the kubelet to restart the agent.
+        assert n1.get("/healthz").startswith("ok\n")
+        assert first.recv(1) == b""
     assert "network-bandwidth-rate=1000" in n1.controls()["network-qos"]["fix"]
 
     in_zone_a = {"selector": {"matchLabels": {"zone": "a"}}, "cpuQosConfig": {"enable": False}}

@@ -1,8 +1,8 @@
 """The agent's /healthz and /metrics."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from typing import Protocol
 
 import msgspec
 from aiohttp import web
@@ -11,24 +11,27 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from fairfill.agent.capabilities import describe
+from fairfill.agent.node_agent import NodeAgent
 from fairfill.colocation.governor import NAMES
-from fairfill.model.colocation import ControlState, NodeStatus
+from fairfill.model.colocation import ControlState
 from fairfill.model.errors import UserError
 from fairfill.model.resources import LENT, MEMORY, VCORE
 
+MOST_CONNECTIONS = 64
 
-class Observed(Protocol):
-    def status(self) -> NodeStatus: ...
 
-    def is_alive(self) -> bool: ...
+class _Server(web.Server):
+    """Any pod can reach the port. The oldest connection makes way, so the kubelet's probe always gets in."""
 
-    def stall(self) -> float: ...
-
-    def evictions(self, resource: str) -> int: ...
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        for oldest in self.connections[:-MOST_CONNECTIONS]:
+            if oldest.transport:
+                oldest.transport.abort()
 
 
 class _Metrics(Collector):
-    def __init__(self, agent: Observed) -> None:
+    def __init__(self, agent: NodeAgent) -> None:
         self._agent = agent
 
     def collect(self) -> Iterator[Metric]:
@@ -83,7 +86,7 @@ class _Metrics(Collector):
 
 
 @asynccontextmanager
-async def serve_endpoints(agent: Observed, address: str, port: int) -> AsyncIterator[None]:
+async def serve_endpoints(agent: NodeAgent, address: str, port: int) -> AsyncIterator[None]:
     registry = CollectorRegistry()
     registry.register(_Metrics(agent))
     ProcessCollector(registry=registry)
@@ -102,7 +105,7 @@ async def serve_endpoints(agent: Observed, address: str, port: int) -> AsyncIter
         lines = ["ok" if code == 200 else "stuck", *describe(status.controls)]
         return web.Response(status=code, text="\n".join(lines) + "\n")
 
-    runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=1)
+    runner = web.ServerRunner(_Server(answer, access_log=None), shutdown_timeout=1)
     await runner.setup()
     try:
         try:

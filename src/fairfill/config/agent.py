@@ -20,6 +20,8 @@ from fairfill.config.yaml_tree import Node, read_documents
 from fairfill.model.selectors import Selector
 
 CONFIGMAP_KEY = "colocation-config"
+MAX_BYTES = 2**20  # All that a ConfigMap can hold.
+MAX_WRAPPERS = 3
 _TOP_KEYS = ("globalConfig", "nodesConfig")
 _BLOCK_KEYS = frozenset(map(str.lower, BLOCKS))
 _NETWORK, _EVICTING, _THROTTLING = "networkQosConfig", "evictingConfig", "cpuThrottlingConfig"
@@ -39,7 +41,9 @@ def is_agent_config(documents: Sequence[Node]) -> bool:
 
 def parse_agent_config(text: bytes, name: str, defaults: Fields = DEFAULTS) -> AgentConfig:
     """Raises ConfigError with every mistake."""
-    node, source = _unwrap(text, Source(name))
+    if len(text) > MAX_BYTES:
+        raise ConfigError(Problem(name, cause="is larger than the limit of 1 MiB for an agent config"))
+    node, source = _unwrap(text, Source(name), MAX_WRAPPERS)
     findings = Findings()
     top = Place(findings, source.name, node.line)
     parts = dict(entries(node, _TOP_KEYS, top))
@@ -61,16 +65,22 @@ def parse_agent_config(text: bytes, name: str, defaults: Fields = DEFAULTS) -> A
     return AgentConfig(everywhere, by_node, findings.warnings)
 
 
-def _unwrap(text: bytes, source: Source) -> tuple[Node, Source]:
+def _unwrap(text: bytes, source: Source, wrappers_left: int) -> tuple[Node, Source]:
+    if wrappers_left < 0:
+        raise ConfigError(
+            Problem(source.name, cause=f"is wrapped more than the limit of {MAX_WRAPPERS} times")
+        )
     documents = read_documents(text, source)
     found = list(_candidates(documents))
     if len(found) > 1:
         raise ConfigError(Problem(source.name, found[1].line, "", "holds a second agent config", "keep one"))
     if found and CONFIGMAP_KEY in found[0].entries:
         inner = found[0].entries[CONFIGMAP_KEY]
-        return _unwrap(*embedded(inner, source, CONFIGMAP_KEY))
+        return _unwrap(*embedded(inner, source, CONFIGMAP_KEY), wrappers_left - 1)
     if found and _helm_text(found[0]):
-        return _unwrap(*embedded(found[0].get("agent").get("config"), source, "agent.config"))
+        return _unwrap(
+            *embedded(found[0].get("agent").get("config"), source, "agent.config"), wrappers_left - 1
+        )
     if found:
         return found[0], source
     raise ConfigError(Problem(source.name, cause="has no globalConfig or nodesConfig"))

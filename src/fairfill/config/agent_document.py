@@ -9,6 +9,9 @@ from fairfill.config.problems import Place, quoted
 from fairfill.config.yaml_tree import Node
 from fairfill.model.selectors import LabelSelector, Selector
 
+MAX_ITEMS = 10_000
+LONGEST_VALUE = 100
+
 Value = bool | int | str
 # By block and field, such as ("evictingConfig", "evictingCPUHighWatermark").
 Fields = dict[tuple[str, str], Value]
@@ -47,6 +50,7 @@ MACHINE_DEFAULTS: Fields = DEFAULTS | {
     ("evictingConfig", "evictingCPUHighWatermark"): 95,
     ("evictingConfig", "evictingMemoryHighWatermark"): 85,
 }
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?")
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 
 
@@ -71,6 +75,7 @@ def items(node: Node, at: Place) -> Iterator[tuple[Node, Place]]:
         at.unreadable(
             f"must be a list, but is {_kind(node)}", "write it as [...], or with '- ' before each item"
         )
+    at.count("entries and expressions", len(node.items), MAX_ITEMS)
     for index, item in enumerate(node.items):
         yield item, at.add(index, item.line)
 
@@ -99,10 +104,14 @@ def read_selector(node: Node, at: Place) -> Selector | None:
     if not plain and any(entry.value is not None for entry in node.entries.values()):
         at.warn("matches every node, as it does in Volcano", "put the labels under matchLabels")
     try:
-        return msgspec.convert(plain, LabelSelector).compiled()
-    except msgspec.ValidationError as error:
+        selector = msgspec.convert(plain, LabelSelector).compiled()
+        for value in (value for each in selector.requirements for value in each.values):
+            if not _LABEL_VALUE.fullmatch(value):
+                raise ValueError(f"no label can have the value {quoted(value)}")
+    except ValueError as error:
         at.warn(f"matches no node, because it is malformed: {error}")
         return None
+    return selector
 
 
 def _texts(node: Node) -> object:
@@ -113,6 +122,9 @@ def _texts(node: Node) -> object:
 
 
 def _value(node: Node, kind: type, at: Place) -> Value | None:
+    if len(node.text) > LONGEST_VALUE:  # Each nodesConfig entry is checked with all that it inherits.
+        at.unreadable(f"is longer than the limit of {LONGEST_VALUE} characters")
+        return None
     if kind is str and isinstance(node.value, str):
         return node.text
     if kind is bool and node.plain and node.text.lower() in ("true", "false"):
@@ -120,9 +132,8 @@ def _value(node: Node, kind: type, at: Place) -> Value | None:
     if kind is int and node.plain and _INTEGER.fullmatch(node.text):
         return int(node.text)
     wanted = {str: "text", bool: "true or false", int: "a whole number"}[kind]
-    at.unreadable(
-        f"must be {wanted}, but is {_kind(node)}", "" if node.plain or not node.text else "remove the quotes"
-    )
+    would_do = not node.plain and (node.text.lower() in ("true", "false") or _INTEGER.fullmatch(node.text))
+    at.unreadable(f"must be {wanted}, but is {_kind(node)}", "remove the quotes" if would_do else "")
     return None
 
 
