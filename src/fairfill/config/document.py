@@ -19,7 +19,7 @@ AclText = Annotated[
 Names = Annotated[list[str], Meta(description="Names, or a single regular expression (RE2, unanchored).")]
 
 
-class Block(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class Block(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     pass
 
 

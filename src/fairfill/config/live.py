@@ -29,15 +29,17 @@ class LiveConfig:
 
     def offer(self, load: Callable[[], LoadedConfig]) -> None:
         """Put what `load` gives in force. If it is bad, keep the old and remember why."""
-        try:
-            loaded = load()
-            if not any(each["name"] == DEFAULT for each in loaded.document["partitions"]):
-                raise ConfigError(Problem(loaded.source, cause=f"has no partition named {DEFAULT}"))
-        except Exception as error:  # Not even a lack of memory may stop the scheduling.
-            message = str(error) if isinstance(error, ConfigError) else f"could not be loaded: {error!r}"
-            if message != self.error:
-                log.error("The queues stay as they were, because the change was refused:\n%s", message)
-            self.error = message
+        self._take(_outcome_of(load))
+
+    async def reload(self, load: Callable[[], LoadedConfig]) -> None:
+        """Like `offer`, but `load` runs in a thread, because a large file takes seconds."""
+        self._take(await asyncio.to_thread(_outcome_of, load))
+
+    def _take(self, loaded: LoadedConfig | str) -> None:
+        if isinstance(loaded, str):
+            if loaded != self.error:
+                log.error("The queues stay as they were, because the change was refused:\n%s", loaded)
+            self.error = loaded
             return
         previous, self.current, self.error = self.current, loaded, ""
         if loaded.warnings != previous.warnings:
@@ -46,10 +48,6 @@ class LiveConfig:
             log.info("Loaded queues from %s, checksum %s", loaded.source, loaded.checksum[:12])
             for listener in self.listeners:
                 listener(loaded)
-
-    async def reload(self, load: Callable[[], LoadedConfig]) -> None:
-        """Like `offer`, but `load` runs in a thread, because a large file takes seconds."""
-        self.offer(await _outcome_of(load))
 
     async def watch(self, path: Path, builtin: str = KUBERNETES, interval: float = 0.5) -> None:
         """Follow the file until cancelled. Polling also sees a swapped link, as in a mounted ConfigMap."""
@@ -69,9 +67,9 @@ class LiveConfig:
                 or (seen and looks < _LOOKS_AT_AN_OPEN_FILE and _has_writer(path))
             ):
                 continue
-            outcome = await _outcome_of(lambda: self._reread(path, builtin))
+            outcome = await asyncio.to_thread(_outcome_of, lambda: self._reread(path, builtin))
             if _version(path) == seen:
-                self.offer(outcome)
+                self._take(outcome)
                 offered = seen
 
     def _reread(self, path: Path, builtin: str) -> LoadedConfig:
@@ -84,11 +82,17 @@ class LiveConfig:
         return loaded
 
 
-async def _outcome_of(load: Callable[[], LoadedConfig]) -> Callable[[], LoadedConfig]:
-    """Runs `load` in a thread. What comes back returns or raises as it did."""
-    done = asyncio.create_task(asyncio.to_thread(load))
-    await asyncio.gather(done, return_exceptions=True)
-    return done.result
+def _outcome_of(load: Callable[[], LoadedConfig]) -> LoadedConfig | str:
+    """What `load` gives, or why it is refused. An exception would keep all that was parsed alive."""
+    try:
+        loaded = load()
+    except ConfigError as error:
+        return str(error)
+    except Exception as error:  # Not even a lack of memory may stop the scheduling.
+        return f"could not be loaded: {error!r}"
+    if not any(each["name"] == DEFAULT for each in loaded.document["partitions"]):
+        return str(Problem(loaded.source, cause=f"has no partition named {DEFAULT}"))
+    return loaded
 
 
 def _log_warnings(loaded: LoadedConfig) -> None:

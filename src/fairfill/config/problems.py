@@ -68,16 +68,15 @@ class Findings:
             raise ConfigError(*in_file_order(self.errors))
 
 
-class Place:
+class Place(Struct, eq=False, gc=False):
     """A spot in a file that can be blamed. `place / key` is the entry below, or where it is missing."""
 
-    __slots__ = ("_below", "_label", "failed", "file", "findings", "line")
-
-    def __init__(self, findings: Findings, file: str, line: int = 0, key: str = "") -> None:
-        self.findings, self.file, self.line = findings, file, line
-        self.failed = False
-        self._label: _Label = key
-        self._below: dict[str | int, Place] | None = None
+    findings: Findings
+    file: str
+    line: int = 0
+    label: _Label = ""
+    failed: bool = False
+    _below: "dict[str | int, Place] | None" = None
 
     def __truediv__(self, key: str | int) -> "Place":
         return (self._below and self._below.get(key)) or self.add(key, self.line)
@@ -85,14 +84,13 @@ class Place:
     def add(self, key: str | int, line: int, label: str | None = None) -> "Place":
         if self._below is None:
             self._below = {}
-        place = self._below[key] = Place(self.findings, self.file, line)
-        place._label = (self._label, key) if label is None else label
-        place.failed = self.failed
+        full = (self.label, key) if label is None else label
+        place = self._below[key] = Place(self.findings, self.file, line, full, self.failed)
         return place
 
     @property
     def key(self) -> str:
-        return _spelt(self._label)
+        return _spelt(self.label)
 
     def error(self, cause: str, fix: str = "") -> None:
         # An entry that could not be read stands as empty, and what follows from that is only noise.

@@ -106,7 +106,7 @@ def _from_json(text: str) -> list[_Node]:
 def _schedulable(nodes: list[_Node], at: Place) -> Iterator[tuple[NodeSpec, Place]]:
     for node in nodes:
         name, spec = node.metadata.name, node.spec or _Spec()
-        place = Place(at.findings, at.file, key=name[:80])
+        place = Place(at.findings, at.file, label=name[:80])
         quantities = node.status.allocatable or node.status.capacity
         try:
             capacity = read_resources({resource: str(amount) for resource, amount in quantities.items()})

@@ -15,6 +15,8 @@ from fairfill.replay.workload import Workload
 
 _SHORTEST_RUN = 10 * SECOND  # Bounded slowdown counts a shorter job as this long.
 _REASONS_SHOWN = 5
+_CORE_SECOND = 1000 * SECOND
+_COUNTED = (UsageKind.USED, UsageKind.PREEMPTED)
 
 
 class JobResult(Struct, frozen=True, gc=False):
@@ -26,8 +28,11 @@ class JobResult(Struct, frozen=True, gc=False):
     start: int | None
     end: int | None
     run_time: int  # With nothing in its way.
-    used: Resources  # In resource-nanoseconds, by the attempts that ran to their end.
-    lost: Resources  # Likewise, by those that were preempted.
+    # In resource-nanoseconds, by the attempts that ran to their end; `lost` is by those that were preempted.
+    cores: int
+    lent_cores: int
+    gpus: int
+    lost: int
     preemptions: int
     unfinished: str  # Why it did not run to its end; empty if it did.
 
@@ -80,8 +85,8 @@ def replay(workload: Workload, scenario: Scenario, progress: Callable[[int], obj
     by_queue: dict[str, list[JobResult]] = defaultdict(list)
     for job in results:
         by_queue[job.queue].append(job)
-    queues = {path: figures_of(by_queue[path], capacity, span) for path in sorted(by_queue) if path}
-    overall = figures_of(results, capacity, span)
+    queues = {path: _figures(by_queue[path], capacity, span) for path in sorted(by_queue) if path}
+    overall = _figures(results, capacity, span)
     return Result(
         scenario.name, workload.skipped, capacity, span, overall, queues, _reasons(results), results
     )
@@ -100,7 +105,7 @@ def _finished(journals: Iterable[Journal]) -> Iterator[tuple[AppRecord, int]]:
 def _job_result(
     record: AppRecord, preemptions: int, run_times: Mapping[str, int], unfinished: Mapping[str, str]
 ) -> JobResult:
-    usage = record.closed_usage
+    used, lost = (total(record.closed_usage.get(kind, {}).values()) for kind in _COUNTED)
     return JobResult(
         record.spec.id,
         record.queue,
@@ -110,14 +115,16 @@ def _job_result(
         record.first_start,
         None if record.first_start is None else record.first_start + record.elapsed_time(record.first_start),
         run_times[record.spec.id],
-        total(usage.get(UsageKind.USED, {}).values()),
-        total(usage.get(UsageKind.PREEMPTED, {}).values()),
+        used.get(VCORE, 0),
+        used.get(BATCH_CPU, 0),
+        used.get(GPU, 0),
+        lost.get(VCORE, 0) + lost.get(BATCH_CPU, 0),
         preemptions,
         unfinished.get(record.spec.id, ""),
     )
 
 
-def figures_of(jobs: Sequence[JobResult], capacity: Resources, span: int) -> Figures:
+def _figures(jobs: Sequence[JobResult], capacity: Resources, span: int) -> Figures:
     waits, slowdowns = [], []
     for job in jobs:
         if job.start is not None and job.end is not None and not job.unfinished:
@@ -125,29 +132,25 @@ def figures_of(jobs: Sequence[JobResult], capacity: Resources, span: int) -> Fig
             # From submission to end is wait + run, and after a preemption also all that it cost.
             slowdowns.append(max(1, (job.end - job.submitted) / max(job.run_time, _SHORTEST_RUN)))
     waits.sort()
-    used, lost = total(job.used for job in jobs), total(job.lost for job in jobs)
+    cores, gpus = sum(job.cores for job in jobs), sum(job.gpus for job in jobs)
 
-    def share(resource: str) -> float:
-        return used.get(resource, 0) / (capacity.get(resource, 0) * span or float("inf"))
+    def share(used: int, resource: str) -> float:
+        return used / (capacity.get(resource, 0) * span or float("inf"))
 
     return Figures(
         jobs=len(waits),
         unfinished=len(jobs) - len(waits),
-        core_seconds=_core_seconds(used),
-        gpu_seconds=used.get(GPU, 0) // SECOND,
+        core_seconds=(cores + sum(job.lent_cores for job in jobs)) // _CORE_SECOND,
+        gpu_seconds=gpus // SECOND,
         mean_wait_seconds=fmean(waits or [0]),
         p95_wait_seconds=waits[-(-95 * len(waits) // 100) - 1] if waits else 0.0,
         max_wait_seconds=waits[-1] if waits else 0.0,
         mean_bounded_slowdown=fmean(slowdowns or [0]),
-        utilization=share(VCORE),
-        gpu_utilization=share(GPU),
+        utilization=share(cores, VCORE),
+        gpu_utilization=share(gpus, GPU),
         preemptions=sum(job.preemptions for job in jobs),
-        preempted_core_seconds=_core_seconds(lost),
+        preempted_core_seconds=sum(job.lost for job in jobs) // _CORE_SECOND,
     )
-
-
-def _core_seconds(usage: Resources) -> int:
-    return (usage.get(VCORE, 0) + usage.get(BATCH_CPU, 0)) // (1000 * SECOND)
 
 
 def _reasons(jobs: Iterable[JobResult]) -> list[Unfinished]:
