@@ -3,7 +3,7 @@
 import random
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from urllib.parse import quote
 
@@ -92,6 +92,7 @@ def test_idle_connections_make_room_for_a_probe(site, monkeypatch):
 
 def test_one_caller_has_only_so_many_requests_in_progress(tmp_path, monkeypatch):
     monkeypatch.setattr("fairfill.api.pacing.MAX_REQUESTS_OF_A_CALLER", 2)
+    monkeypatch.setattr("fairfill.api.pacing.ANSWERED_AT_ONCE", 1)
     monkeypatch.setattr("fairfill.api.archive.PATIENCE_SECONDS", 60)
     asked, may_answer = threading.Semaphore(0), threading.Event()
 
@@ -103,11 +104,12 @@ def test_one_caller_has_only_so_many_requests_in_progress(tmp_path, monkeypatch)
     with running_site(tmp_path, address="0.0.0.0:0") as site, ThreadPoolExecutor() as pool:
         monkeypatch.setattr(site.ledger, "find", slow_find)
         ann, bob = map(site.tokens.token_for, ("ann", "bob"))
-        lists = [pool.submit(site.ids, token=ann) for _ in range(2)]
-        assert asked.acquire(timeout=60) and asked.acquire(timeout=60)
-        statuses = [site.ask("/ws/v1/whoami", token).status_code for token in (ann, bob)]
+        lists = [pool.submit(site.ask, "/ws/v1/apps", ann) for _ in range(3)]
+        assert next(as_completed(lists, timeout=60)).result().status_code == 429
+        assert (asked.acquire(timeout=60), site.ask("/ws/v1/whoami", bob).status_code) == (True, 200)
+        assert not asked.acquire(blocking=False), "the second must wait for the first"
         may_answer.set()
-        assert (statuses, [each.result() for each in lists]) == ([429, 200], [[], []])
+        assert sorted(each.result().status_code for each in lists) == [200, 200, 429]
         eventually(lambda: site.ask("/ws/v1/whoami", ann).status_code == 200)
 
 

@@ -19,12 +19,14 @@ def test_an_answer_is_the_same_however_finely_it_is_cut(site, monkeypatch, encod
     site.submit("queued", "root.eng.batch", tasks=5, cores=2)
     site.finish("done")
     paths = ["/ws/v1/apps", f"{P}/application/wide", f"{P}/queues", f"{P}/nodes", f"{P}/usage/users"]
+    paths.append("/ws/v1/events/batch")
     whole = list(map(site.get, paths))
     assert [len(whole[1][part]) for part in ("allocations", "requests", "tasks")] == [8, 5, 8]
 
     for module in "streaming", "applications":
         monkeypatch.setattr(f"fairfill.api.{module}.SLICE_ITEMS", 2)
     monkeypatch.setattr("fairfill.api.streaming.CHUNK_BYTES", 50)
+    monkeypatch.setattr("fairfill.api.transport._PART_BYTES", 99)
     monkeypatch.setattr("fairfill.api.transport.SMALLEST_GZIPPED", 1)
     monkeypatch.setattr("fairfill.api.pacing.SLICE_SECONDS", 0)
     answers = [site.http.get(path, headers={"Accept-Encoding": encoding}) for path in paths]

@@ -10,7 +10,8 @@ from fairfill.model.durations import SECOND, parse_duration
 from fairfill.model.events import Ended, NodeRemoved
 from fairfill.model.records import Outcome
 from fairfill.model.resources import BATCH_CPU
-from tests.support.api_site import ON_DEMAND, P
+from tests.support.api_site import NOON, ON_DEMAND, P, Site, running_site
+from tests.support.server import eventually
 
 
 def metric(site, name, **labels):
@@ -62,7 +63,7 @@ def test_a_refused_queue_file_shows_in_health_and_config_until_it_is_mended(site
         (ON_DEMAND.replace("name: ops", "{name: ops, properties: {sort: x}}").encode(), True, "sort"),
         (ON_DEMAND.replace("submitacl", "submitac").encode(), False, "submitac"),
         (b"\xff\x00\xfe", False, "queues.yaml"),
-        (b"#" * 5_000_000, False, "MiB"),
+        (b"#" * 17_000_000, False, "MiB"),
     ],
     ids=["empty", "from Windows", "ignored property", "misspelt key", "binary", "too large"],
 )
@@ -100,6 +101,16 @@ def test_an_agents_word_shows_on_its_node_and_in_the_overview_until_it_goes_quie
 
     site.send(NodeRemoved("node-1"))
     assert site.failing_checks() == {}
+
+
+def test_the_overviews_history_survives_a_restart(tmp_path):
+    with running_site(tmp_path) as site:
+        eventually(lambda: site.ledger.samples(0))
+        before = site.get("/ws/v1/history/capacity")[0]
+    with Site(tmp_path, now=site.now + 600 * SECOND) as site:
+        eventually(lambda: site.backend.history.restored)
+        assert site.get("/ws/v1/history/capacity")[0] == before
+        assert [each["timestamp"] for each in site.get("/ws/v1/history/apps")] == [NOON, site.now]
 
 
 def test_usage_counters_include_running_tasks_and_never_fall(site):

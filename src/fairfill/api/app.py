@@ -35,8 +35,7 @@ def build_app(backend: Backend, gate: Gate, routes: Sequence[ControllerRouterHan
             raise HTTPException("Only callers who may see every application may read this", status_code=403)
         if connection.path_params.get("partition", PARTITION).lower() != PARTITION:
             raise not_found("Partition")
-        if not handler.opt.get("endless"):
-            in_progress.enter(caller)
+        await in_progress.enter(caller, in_turn=not handler.opt.get("own_limits"))
         if not handler.opt.get("early"):
             await backend.until_ready()
         if not writes:  # Agents' reports are quick, and too many to wait for a step of the engine each.

@@ -38,7 +38,7 @@ class Archive:
         self.unsaved[record.run] = record
         self._finished_here[record.state] += 1
 
-    async def read(self, query: Callable[[Ledger], T]) -> T:
+    async def ask(self, query: Callable[[Ledger], T]) -> T:
         try:
             async with asyncio.timeout(self._patience()):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, query, self._ledger)
@@ -62,7 +62,7 @@ class Archive:
             with suppress(LedgerError):
                 so_far = self._finished_here.copy()
                 await self.save()
-                self._finished_before = Counter(await self.read(Ledger.counts)) - so_far
+                self._finished_before = Counter(await self.ask(Ledger.counts)) - so_far
                 self._counted = so_far == self._finished_here
         return self._finished_before + self._finished_here
 

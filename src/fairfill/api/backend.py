@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
+from operator import methodcaller
 
 from litestar.exceptions import HTTPException
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from fairfill.api.follower import Follower
 from fairfill.api.nodes import each_node
 from fairfill.api.pacing import Throttled, paced
 from fairfill.api.queues import root_queue
+from fairfill.api.responses import encode
 from fairfill.api.surveyor import Surveyor
 from fairfill.api.tally import Tally
 from fairfill.api.waits import Waits
@@ -28,7 +30,7 @@ from fairfill.ledger.database import LedgerError
 from fairfill.ledger.store import Ledger
 from fairfill.model.access import Caller
 from fairfill.model.decisions import Decision
-from fairfill.model.durations import MILLISECOND
+from fairfill.model.durations import DAY, MILLISECOND
 from fairfill.model.events import Event
 from fairfill.model.prices import Prices
 from fairfill.model.records import FINAL_STATES, Journal
@@ -130,16 +132,14 @@ class Backend:
 
     async def _do_chores(self, second: int) -> None:
         # A survey reads every node, so a large cluster gets fewer of them.
-        if (
-            second
-            % (
-                history.SAMPLE_SECONDS
-                if len(self.engine.scheduler.views.node_specs()) < LARGE_CLUSTER
-                else 60
-            )
-            == 0
-        ):
-            self.history.add(await self.survey())
+        is_large = len(self.engine.scheduler.views.node_specs()) >= LARGE_CLUSTER
+        if second % (60 if is_large else history.SAMPLE_SECONDS) == 0:
+            latest = await self.survey()
+            with suppress(LedgerError):  # The health check tells of the ledger's troubles.
+                if self.history.add(latest):
+                    await self.archive.ask(methodcaller("keep_sample", latest.timestamp, encode(latest)))
+                if not self.history.restored:
+                    self.history.restore(await self.archive.ask(methodcaller("samples", self.started - DAY)))
         if second % 60 == 59:
             self._follower.tidy(self.engine.now())
         if self.archive.unsaved:

@@ -37,7 +37,7 @@ async def describe(backend: Backend, caller: Caller, view: AppView, skipped: int
     try:
         if page:
             await backend.archive.save()
-            stored = await backend.archive.read(methodcaller("tasks", record.run, skipped - 1, len(page)))
+            stored = await backend.archive.ask(methodcaller("tasks", record.run, skipped - 1, len(page)))
     except LedgerError as error:
         shown.incomplete = public_reason(str(error), caller)
     runs = {number: TaskRecord(interval, None) for number, interval in running.items()}
@@ -70,7 +70,7 @@ async def latest_run(
         return view
     record = max(filter(wanted, backend.archive.unsaved.values()), key=lambda each: each.run, default=None)
     for limit in () if record else (10, RUNS_SEARCHED):
-        runs = await backend.archive.read(methodcaller("runs", app_id, limit))
+        runs = await backend.archive.ask(methodcaller("runs", app_id, limit))
         record = next((each for each in runs if each.state in FINAL_STATES and wanted(each)), None)
         if record or len(runs) < limit:
             break

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Iterable
 
+from msgspec import json
+
 from fairfill.client.wire.cluster import Agent
 from fairfill.client.wire.monitoring import AppCount, CapacitySample, ContainerCount
 from fairfill.model.durations import MINUTE
@@ -43,13 +45,25 @@ class History:
     """Every sample of the last half hour, and one a minute for a day."""
 
     def __init__(self) -> None:
+        self.restored = False
         self._by_minute: deque[CapacitySample] = deque(maxlen=24 * 60)
         self._recent: deque[CapacitySample] = deque(maxlen=30 * 60 // SAMPLE_SECONDS)
 
-    def add(self, latest: CapacitySample) -> None:
+    def add(self, latest: CapacitySample) -> bool:
+        """Whether it is the first of its minute."""
         self._recent.append(latest)
-        if not self._by_minute or latest.timestamp // MINUTE > self._by_minute[-1].timestamp // MINUTE:
-            self._by_minute.append(latest)
+        if self._by_minute and latest.timestamp // MINUTE <= self._by_minute[-1].timestamp // MINUTE:
+            return False
+        self._by_minute.append(latest)
+        return True
+
+    def restore(self, stored: Iterable[bytes]) -> None:
+        """Put what earlier servers stored before this one's own."""
+        self.restored = True
+        own = self._by_minute
+        earlier = (json.decode(body, type=CapacitySample) for body in stored)
+        by_minute = {each.timestamp // MINUTE: each for each in (*earlier, *own)}
+        self._by_minute = deque(by_minute.values(), own.maxlen)
 
     def samples(self) -> list[CapacitySample]:
         return [

@@ -105,7 +105,7 @@ async def _stored(backend: Backend, search: Search) -> list[AppRecord]:
         return []
     after = search.cursor.after if search.cursor else None
     limit = (search.limit or FINISHED_PER_PAGE) + 1
-    return await backend.archive.read(
+    return await backend.archive.ask(
         lambda ledger: ledger.find(search.where, search.sort, search.descending, after, limit)
     )
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -16,7 +16,8 @@ T = TypeVar("T")
 SLICE_SECONDS = 0.005
 # A result that takes no more CPU than this is worked out afresh for every reader.
 CHEAP_SECONDS = 0.01
-MAX_REQUESTS_OF_A_CALLER = 100
+MAX_REQUESTS_OF_A_CALLER = 256
+ANSWERED_AT_ONCE = 16
 
 
 @lru_cache(maxsize=4)
@@ -52,25 +53,31 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 class InProgress:
-    """Each request holds memory until it is answered, so one caller may have only so many."""
+    """A request holds memory until its answer is read, so a caller's are answered only a few at a time."""
 
     def __init__(self) -> None:
         self._counts: Counter[Caller] = Counter()
+        self._places: dict[Caller, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(ANSWERED_AT_ONCE)
+        )
 
-    def enter(self, caller: Caller) -> None:
+    async def enter(self, caller: Caller, in_turn: bool) -> None:
         """The request counts until its task ends."""
         if self._counts[caller] >= MAX_REQUESTS_OF_A_CALLER:
             message = f"You have {MAX_REQUESTS_OF_A_CALLER} requests in progress; wait for their answers"
             raise HTTPException(message, status_code=429, headers={"Retry-After": "1"})
-        self._counts[caller] += 1
-        task = asyncio.current_task()
+        task, places = asyncio.current_task(), self._places[caller]
         assert task is not None
+        self._counts[caller] += 1
         task.add_done_callback(lambda _: self._leave(caller))
+        if in_turn:
+            await places.acquire()
+            task.add_done_callback(lambda _: places.release())
 
     def _leave(self, caller: Caller) -> None:
         self._counts[caller] -= 1
         if not self._counts[caller]:
-            del self._counts[caller]
+            del self._counts[caller], self._places[caller]
 
 
 class Throttled(Generic[T]):

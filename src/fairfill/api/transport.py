@@ -9,11 +9,13 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, HTTPResponseStartEvent, Message, Receive, Scope, Send
 
 from fairfill.api.access import Gate
+from fairfill.api.pacing import paced
 from fairfill.api.responses import JSON, error_body
 
 SMALLEST_GZIPPED = 1400
 MAX_PATH_BYTES = 8192
 MAX_PARAMETERS = 100
+_PART_BYTES = 512 * 1024
 _ACCEPTS_GZIP = re.compile(rb"\bgzip\b(?! *; *q=0(\.0*)? *(,|$))", re.IGNORECASE)
 
 
@@ -52,10 +54,16 @@ class _Answer:
         elif message["type"] == "http.response.body":
             if self._start:
                 await self._send_headers(self._start, len(message["body"]))
+            await self._send_body(message["body"], message.get("more_body", False))
+
+    async def _send_body(self, body: bytes, more: bool) -> None:
+        """In parts, so that a request lasts until its answer is read, and compressing it takes turns."""
+        async for start in paced(range(0, len(body) or 1, _PART_BYTES)):
+            part, goes_on = body[start : start + _PART_BYTES], more or start + _PART_BYTES < len(body)
             if self._gzip:
-                ending = isal_zlib.Z_SYNC_FLUSH if message.get("more_body") else isal_zlib.Z_FINISH
-                message["body"] = self._gzip.compress(message["body"]) + self._gzip.flush(ending)
-            await self._send(message)
+                ending = isal_zlib.Z_SYNC_FLUSH if goes_on else isal_zlib.Z_FINISH
+                part = self._gzip.compress(part) + self._gzip.flush(ending)
+            await self._send({"type": "http.response.body", "body": part, "more_body": goes_on})
 
     async def _send_headers(self, start: HTTPResponseStartEvent, first_size: int) -> None:
         headers, self._start = MutableScopeHeaders(start), None

@@ -187,4 +187,4 @@ def _exists(backend: Backend, caller: Caller, path: str) -> bool:
 async def _was_used(backend: Backend, caller: Caller, path: str) -> bool:
     where = AppFilter(queue=path, user=None if caller.sees_all else caller.user)
     unsaved = any(map(where.matches, backend.archive.unsaved.values()))
-    return unsaved or bool(await backend.archive.read(lambda ledger: ledger.find(where, limit=1)))
+    return unsaved or bool(await backend.archive.ask(lambda ledger: ledger.find(where, limit=1)))

@@ -44,7 +44,9 @@ async def get_config(request: AnyRequest, backend: TheBackend) -> Response[dict[
         return encoded(encode(config_as_json(backend)) + b"\n")
     config = _config(backend)
     async with backend.rendering:
-        text = await asyncio.to_thread(lambda: yaml.safe_dump(config, sort_keys=False, encoding="utf-8"))
+        text = await asyncio.to_thread(
+            lambda: yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False, encoding="utf-8")
+        )
     return encoded(text, media_type=YAML)
 
 

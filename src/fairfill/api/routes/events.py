@@ -13,7 +13,7 @@ from litestar.types import Receive, Scope, Send
 from fairfill.api.events import Entry, EventLog
 from fairfill.api.pacing import give_way, paced
 from fairfill.api.responses import JSON, encode, error_body
-from fairfill.api.routes.options import ENDLESS, TheBackend, TheCaller
+from fairfill.api.routes.options import OWN_LIMITS, TheBackend, TheCaller
 from fairfill.client.wire.monitoring import EventBatch, EventRecord
 from fairfill.model.access import Caller
 from fairfill.model.errors import UserError
@@ -51,7 +51,7 @@ async def get_events(
     return batch
 
 
-@get("/ws/v1/events/stream", opt=ENDLESS)
+@get("/ws/v1/events/stream", opt=OWN_LIMITS)
 async def stream_events(
     backend: TheBackend,
     caller: TheCaller,

@@ -38,6 +38,7 @@ export function timeChart({
   unitFor = () => PLAIN,
   clock = localClock,
   whole = false,
+  longestStep = Infinity,
 }) {
   const [from, span] = [times[0], times.at(-1) - times[0]];
   const xs = times.map((time) => (time - from) / span);
@@ -45,8 +46,9 @@ export function timeChart({
   const draw = ({ values, tone, shape }) => {
     const runs = [[]];
     values.forEach((value, index) => {
-      if (value === null) runs.push([]);
-      else runs.at(-1).push([(1000 * xs[index]).toFixed(1), (1000 - (1000 * value) / scale.top).toFixed(1)]);
+      if (value === null || times[index] - times[index - 1] > longestStep) runs.push([]);
+      if (value !== null)
+        runs.at(-1).push([(1000 * xs[index]).toFixed(1), (1000 - (1000 * value) / scale.top).toFixed(1)]);
     });
     const drawn = runs.filter((run) => run.length);
     const area = drawn.map((run) => `M${run[0][0]},1000L${run.join(" ")}V1000z`).join("");

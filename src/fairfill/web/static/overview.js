@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import {
   HOUR,
   LENT,
+  MINUTE,
   amount,
   amountOf,
   count,
@@ -25,6 +26,7 @@ const SPANS = { "1h": HOUR, "6h": 6 * HOUR, "24h": 24 * HOUR };
 const RESOURCES_SHOWN = 3;
 const QUEUES_SHOWN = 5;
 const HISTORY_KEPT_MS = 10_000; // The scheduler samples no more often, and a day of samples is large.
+const LONGEST_STEP = 5 * MINUTE; // Over a longer one the scheduler was down, so no line is drawn.
 
 let kept = { samples: [], at: -Infinity };
 
@@ -141,7 +143,7 @@ function resourceChart(resource, samples) {
   const times = samples.map(({ timestamp }) => timestamp);
   return card(
     [resourceName(resource), h("span.note", note)],
-    timeChart({ label, times, series, unitFor: (top) => unitFor(resource, top) }),
+    timeChart({ label, times, series, longestStep: LONGEST_STEP, unitFor: (top) => unitFor(resource, top) }),
   );
 }
 
@@ -167,6 +169,7 @@ function taskChart(samples) {
       times: samples.map(({ timestamp }) => timestamp),
       series,
       whole: true,
+      longestStep: LONGEST_STEP,
     }),
   );
 }
