@@ -1,4 +1,4 @@
-"""The KTH log through `fairfill replay`: the waits under each policy, and the time that it takes."""
+"""The KTH log through `fairfill replay`, under each policy; and `fairfill check` of a large file."""
 
 import json
 import subprocess
@@ -20,18 +20,16 @@ LABELS = {
 }
 
 
-def replay(log: Path, policy: str) -> tuple[dict[str, Any], float]:
-    command = [
-        str(Path(sys.executable).with_name("fairfill")),
-        "replay",
-        str(log),
-        "--json",
-        "--policy",
-        policy,
-    ]
+def timed(*arguments: str | Path) -> tuple[bytes, float]:
+    command = [Path(sys.executable).with_name("fairfill"), *arguments]
     began = time.perf_counter()
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    return json.loads(output), time.perf_counter() - began
+    return output, time.perf_counter() - began
+
+
+def replay(log: Path, policy: str) -> tuple[dict[str, Any], float]:
+    output, seconds = timed("replay", log, "--json", "--policy", policy)
+    return json.loads(output), seconds
 
 
 def whole_log() -> None:
@@ -67,7 +65,21 @@ def halves() -> None:
             report(work, f"{shortest:.1f}", f"below fifo's {fifo:.1f}", shortest < fifo)
 
 
+def large_queue_file() -> None:
+    def leaf(number: int) -> dict[str, Any]:
+        resources = {"guaranteed": {"vcore": number % 7 + 1}, "max": {"vcore": 64, "memory": "256Gi"}}
+        limits = [{"users": [f"user{number}"], "maxresources": {"vcore": 8}}]
+        return {"name": f"q{number}", "submitacl": f" team{number}", "resources": resources, "limits": limits}
+
+    parents = [{"name": f"p{n}", "queues": [leaf(n * 99 + each) for each in range(99)]} for n in range(100)]
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "queues.json")
+        file.write_text(json.dumps({"partitions": [{"queues": parents}]}, indent=1))
+        report("Check 10,000 queues, with quotas, ACLs and limits", f"{timed('check', file)[1]:.2f} s")
+
+
 if __name__ == "__main__":
+    large_queue_file()
     if LOG.exists():
         whole_log()
         halves()
