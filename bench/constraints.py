@@ -70,8 +70,8 @@ MIXES: dict[str, Callable[[str], Json]] = {
 
 
 class Cluster(Scene):
-    def __init__(self) -> None:
-        super().__init__(*map(machine, range(NODES)))
+    def __init__(self, bin_packing: bool = False) -> None:
+        super().__init__(*map(machine, range(NODES)), bin_packing=bin_packing)
         self.schedule([])
 
     def submit(self, app: str, count: int, spec: Json, namespace: str = "default") -> None:
@@ -114,6 +114,12 @@ def with_namesakes() -> None:
     for index in range(2000):
         cluster.submit("web", 10, apart("web"), namespace=f"team{index}")
     cluster.place_all("one anti-affinity rule in each of 2,000 namespaces")
+
+
+def with_one_packed_group() -> None:
+    cluster = Cluster(bin_packing=True)
+    cluster.submit("all", 4000, apart("all"))
+    cluster.place_all("bin-packing and one anti-affinity group of 4,000", 4000)
 
 
 def with_many_groups() -> None:
@@ -174,6 +180,7 @@ def main() -> None:
         with_templates(work, spec)
     with_namesakes()
     with_many_groups()
+    with_one_packed_group()
     beside_a_pod_of_many_terms()
     with_own_claims("to be provisioned", None)
     with_own_claims("bound in one zone", lambda index: on_nodes(ZONE, "z2"), bound=True)

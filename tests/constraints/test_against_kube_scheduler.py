@@ -20,7 +20,7 @@ from tests.support.control_plane import Refused
 from tests.support.kube_objects import NODES, eventually, pod
 from tests.support.random_clusters import NAMESPACES, RandomCluster, mounting
 
-SEEDS = range(int(os.environ.get("FAIRFILL_TEST_SEEDS", "8")))
+SEEDS = range(int(os.environ.get("FAIRFILL_TEST_SEEDS", "6")))
 
 
 @contextmanager

@@ -47,9 +47,9 @@ def liking(*weighted_tests):
     return {"nodeAffinity": {PREFERRED: terms}}
 
 
-def large(cpu=4):
+def large(cpu=4, **options):
     """The 200 nodes of zone c come last in policy order."""
-    return Scene(*(node(f"n{i:03}", cpu, labels={ZONE: "abc"[i // 200]}) for i in range(600)))
+    return Scene(*(node(f"n{i:03}", cpu, labels={ZONE: "abc"[i // 200]}) for i in range(600)), **options)
 
 
 @pytest.fixture
@@ -183,6 +183,30 @@ def test_free_volumes_are_found_without_judging_every_node(calls, where):
 
     assert len(set(scene.schedule(tasks).values())) == 100
     assert len(judged) < 10 * 100
+
+
+def test_a_pod_that_no_node_accepts_is_not_tried_again_for_a_change_elsewhere(calls):
+    scene = large()
+    scene.schedule([scene.task(pod("lonely", affinity={"podAffinity": {REQUIRED: [near(HOST)]}}))])
+    tries = calls(Judge, "choose")
+
+    scene.core.apply([ForeignChanged(scene.task(pod("stranger")), "n001"), ForeignEnded("stranger")], 0)
+    assert (scene.schedule([]), tries) == ({}, [])
+    scene.core.apply([ForeignChanged(scene.task(pod("friend", labels=WEB)), "n321")], 0)
+    assert scene.schedule([]) == {"lonely": "n321"}
+
+
+def test_bin_packing_does_not_walk_past_every_earlier_pod_of_a_large_group(calls):
+    scene, judged = large(bin_packing=True), calls(Judge, "rejects")
+    first = scene.task(pod("first", labels=WEB, affinity=shunning(near(HOST))))
+    scene.schedule([])
+    scene.core.apply([ForeignChanged(first, "n000")], 0)
+    tasks = [scene.task(pod(f"p{i}", labels=WEB, affinity=shunning(near(HOST)))) for i in range(600)]
+
+    assert len(set(scene.schedule(tasks).values())) == 599
+    assert len(judged) < 50 * 600
+    scene.core.apply([ForeignEnded("first")], 0)
+    assert list(scene.schedule([]).values()) == ["n000"]
 
 
 def test_a_pod_of_hundreds_of_terms_is_obeyed_and_costs_the_others_little(calls):

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import msgspec
+from msgspec.structs import replace
 
 from fairfill.config.builtin import KUBERNETES
 from fairfill.config.loading import parse_config
@@ -24,8 +25,9 @@ def decoded(body, kind):
 class Scene:
     """Without an API server it has no storage, which only volumes need."""
 
-    def __init__(self, *nodes, api=None):
+    def __init__(self, *nodes, api=None, bin_packing=False):
         self.woken = []
+        self._partition = replace(parse_config(KUBERNETES).partition, bin_packing=bin_packing)
         self.core = None  # Made when first needed.
         self.constraints = Constraints(api, self.woken.extend)
         self._reader = PodReader(["fairfill"], self.constraints)
@@ -53,7 +55,7 @@ class Scene:
     def schedule(self, tasks):
         """The node of each pod that the core places, in the order of its decisions."""
         if self.core is None:
-            self.core = Scheduler(parse_config(KUBERNETES).partition, self.constraints)
+            self.core = Scheduler(self._partition, self.constraints)
             self.core.apply(map(NodeChanged, self.nodes.values()), 0)
         apps = [Submitted(AppSpec(task.id, "ann", 0, tags={"namespace": "all"}), [task]) for task in tasks]
         self.core.apply(apps, 0)

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from fairfill.kube.constraints.fields import Fields
+from fairfill.kube.constraints.index import SelectorIndex
+from fairfill.kube.constraints.rules import NAMESPACE
 from fairfill.kube.constraints.shelf import Shelf
 from fairfill.kubeclient.api import Api
 from fairfill.kubeclient.objects import Meta
-from fairfill.model.selectors import LabelSelector, Selector
+from fairfill.model.selectors import LabelSelector, Selector, having
 from fairfill.model.specs import TaskSpec
 
 
@@ -29,23 +31,26 @@ class Budgets:
     def __init__(self, api: Api, changed: Callable[[], None]) -> None:
         self.watch = Shelf(api, "/apis/policy/v1/poddisruptionbudgets", Budget, self._moved)
         self._changed = changed
-        self._by_namespace: dict[str, dict[str, tuple[Selector, BudgetStatus]]] = {}
+        self._selectors: dict[str, Selector] = {}
+        self._index: SelectorIndex[str] = SelectorIndex()
 
     def covering(self, namespace: str, task: TaskSpec) -> Iterator[tuple[str, int]]:
-        for key, (selector, status) in self._by_namespace.get(namespace, {}).items():
-            # The allowance already counts the pods whose eviction has been granted.
-            if selector.matches(task.labels) and task.name.rpartition("/")[2] not in (
-                status.disrupted_pods or ()
+        for key in self._index.candidates(task.labels, (NAMESPACE, namespace)):
+            budget = self.watch.objects[key]
+            if (
+                budget.metadata.namespace == namespace
+                and self._selectors[key].matches(task.labels)
+                # The allowance already counts the pods whose eviction has been granted.
+                and task.name.rpartition("/")[2] not in (budget.status.disrupted_pods or ())
             ):
-                yield key, status.disruptions_allowed
+                yield key, budget.status.disruptions_allowed
 
     def _moved(self, budget: Budget, present: bool) -> None:
         meta = budget.metadata
-        budgets = self._by_namespace.setdefault(meta.namespace, {})
         if present and budget.spec.selector:
-            budgets[meta.key] = budget.spec.selector.compiled(), budget.status
+            selector = self._selectors[meta.key] = budget.spec.selector.compiled()
+            self._index.add(meta.key, [selector.requirements + having({NAMESPACE: meta.namespace})])
         else:
-            budgets.pop(meta.key, None)
-        if not budgets:
-            del self._by_namespace[meta.namespace]
+            self._selectors.pop(meta.key, None)
+            self._index.discard(meta.key)
         self._changed()

@@ -8,7 +8,7 @@ from fairfill.kube.constraints.rules import NAMESPACE, Partition, PodRules, Sele
 from fairfill.kube.constraints.tallies import Tally, Topology, new_version
 from fairfill.model.specs import NodeSpec, TaskSpec
 
-# What nobody has asked for while so many pods were read, and one more for each count, is dropped.
+# What nobody has asked for while so many pods were read is dropped. A large census waits longer.
 READS_BETWEEN_SWEEPS = 2048
 _MOST_WEIGHTS_KEPT = 20_000
 
@@ -139,7 +139,7 @@ class Census:
             }
             self._ids_by_label = {key: ids for key, ids in self._ids_by_label.items() if key in asked}
             self._weights.clear()
-            self._reads_to_sweep = READS_BETWEEN_SWEEPS + len(self._answers)
+            self._reads_to_sweep = READS_BETWEEN_SWEEPS + len(self._answers) + len(self._placed) // 4
 
     def _count(self, task: TaskSpec, rules: PodRules, node: str, change: int) -> None:
         for question in self._questions.candidates(task.labels, (NAMESPACE, rules.namespace)):

@@ -74,14 +74,15 @@ class Neighbours:
             if len(tally.by_domain) <= MOST_LISTED:
                 yield Domains(tally.key, frozenset(tally.by_domain))
         for tally, _ in self._shunned:
-            if tally.by_domain and len(tally.topology.members) <= FEW_DOMAINS:
-                yield Domains(tally.key, frozenset(tally.by_domain), inside=False)
+            few = len(tally.topology.members) <= FEW_DOMAINS
+            if occupied := frozenset(tally.by_domain) if few else tally.long_occupied():
+                yield Domains(tally.key, occupied, inside=False)
         for tally, spread, allowed_skew in self._spreads:
-            if len(domains := tally.topology.members) <= FEW_DOMAINS:
-                most = _base(tally, spread) + allowed_skew
-                yield Domains(
-                    tally.key, frozenset(each for each in domains if tally.by_domain.get(each, 0) <= most)
-                )
+            domains, most = tally.topology.members, _base(tally, spread) + allowed_skew
+            if len(domains) <= FEW_DOMAINS:
+                yield Domains(tally.key, frozenset(d for d in domains if tally.by_domain.get(d, 0) <= most))
+            elif most == 0 and (occupied := tally.long_occupied()):
+                yield Domains(tally.key, occupied, inside=False)
 
     def _is_first(self) -> bool:
         """Pods that only want each other could never start if the first had to find one."""

@@ -36,7 +36,7 @@ Labels = Mapping[str, str]
 
 MOST_BYTES = 256 * 1024  # Of a pod's node selector, affinity, tolerations and spread constraints, as JSON.
 MOST_TOPOLOGY_KEYS = 8  # Each costs a walk of all nodes, and counts that every placement keeps current.
-_SMALL_BYTES = 4096
+_SMALL_BYTES, _FEW_LABELS = 4096, 64
 DEVICE_CLAIMS = (
     "it has device claims (spec.resourceClaims), which Fairfill does not allocate;"
     " create it with schedulerName: default-scheduler"
@@ -58,7 +58,7 @@ def read_rules(meta: Meta, spec: PodSpec, *, is_template: bool = False) -> Rules
     affinity, spreads = bytes(spec.affinity), bytes(spec.topology_spread_constraints)
     needs_labels = b"LabelKeys" in spreads or (is_template and b"LabelKeys" in affinity)
     texts = bytes(spec.node_selector), affinity, bytes(spec.tolerations), spreads, *_raw_ports(spec)
-    is_small = sum(map(len, texts)) <= _SMALL_BYTES
+    is_small = sum(map(len, texts)) <= _SMALL_BYTES and not (needs_labels and len(meta.labels) > _FEW_LABELS)
     rules = (_read_small if is_small else _read_large)(
         meta.namespace,
         meta.deletion_timestamp is not None,
@@ -68,7 +68,7 @@ def read_rules(meta: Meta, spec: PodSpec, *, is_template: bool = False) -> Rules
     )
     if spec.volumes:
         rules = _with_volumes(rules, meta, _decode("volumes", spec.volumes) or ())
-    if is_small and (needs_labels or rules.neighbour_rules.claims):
+    if (needs_labels or rules.neighbour_rules.claims) and is_small and len(spec.volumes) <= _SMALL_BYTES:
         shared = _interned(rules.node_filter), _interned(rules.neighbour_rules)
         rules = Rules(*shared, held_back=rules.held_back)
     if spec.resource_claims:

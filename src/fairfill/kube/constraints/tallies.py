@@ -9,6 +9,8 @@ from fairfill.model.specs import NodeSpec
 
 Key = TypeVar("Key")
 
+_ASKS_BETWEEN_COPIES = 64
+
 new_version = count().__next__
 
 
@@ -57,6 +59,8 @@ class Tally:
         self.by_domain: dict[str, int] = {}
         self.levels: dict[int, dict[str, None]] = {}  # The domains with each count, latest last.
         self.version = new_version()
+        self._copy: frozenset[str] = frozenset()
+        self._asks = 0
         topology.tallies.add(self)
 
     def retire(self) -> None:
@@ -73,10 +77,19 @@ class Tally:
         self.version = new_version()
         if total := bump(self.by_domain, domain, change):
             self.levels.setdefault(total, {})[domain] = None
+        elif domain in self._copy:
+            self._copy, self._asks = frozenset(), 0
         if before := total - change:
             del self.levels[before][domain]
             if not self.levels[before]:
                 del self.levels[before]
+
+    def long_occupied(self) -> frozenset[str]:
+        """Domains that have pods, less the latest. It seldom changes, so searches that skip it can resume."""
+        self._asks += 1
+        if not self._asks % _ASKS_BETWEEN_COPIES:
+            self._copy = frozenset(self.by_domain)
+        return self._copy
 
     def near(self, node: NodeSpec) -> int | None:
         """The count in the node's domain, or None if the node lacks the label."""
