@@ -153,3 +153,14 @@ def test_members_beyond_the_minimum_come_and_go_singly(cluster):
 
     job.end(0, Outcome.FAILED)
     assert (job.running, job.held) == (3, 0)
+
+
+def test_room_is_held_only_once_a_driver_that_is_in_no_group_can_start_too(cluster):
+    cluster.given(cpu=4)
+    other = cluster.submit("b")
+    spark = cluster.job("a", gang=GangSpec((TaskGroup("executors", 3, amounts(cpu=1)),)))
+    spark.add(cpu=1)
+    assert (spark.running, spark.held) == (0, 0)
+
+    other.end()
+    assert (spark.running, spark.held) == (1, 3)

@@ -183,7 +183,7 @@ class Gangs:
             self._queue_singly(gang)
             return
         books = self._books
-        real = [member for member in members if not member.spec.placeholder] or list(gang.waiting)
+        real = [member for member in members if not member.spec.placeholder]
         limits = [limit for member in members if (limit := member.spec.time_limit) is not None]
         spec = TaskSpec(
             id=real[0].spec.id,
@@ -215,4 +215,7 @@ class Gangs:
                 if group.resources is None:
                     return None
                 members += self.seats.placeholders(app, gang, group, wanted - len(ready))
+        if members and all(member.spec.placeholder for member in members):
+            # No task that exists has a seat. Held room alone would start nothing, and be given up at once.
+            members.append(next(iter(gang.waiting)))
         return members

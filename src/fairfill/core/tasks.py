@@ -43,7 +43,7 @@ class Tasks:
             groups = live.gang.groups
             groups.update({group.name: group for group in event.app.gang.groups if group.name in groups})
         new = []
-        for spec in event.tasks:
+        for spec in {spec.id: spec for spec in event.tasks}.values():
             if not books.lanes.has_room_for(spec.resources):
                 if not event.already_running:
                     message = (
