@@ -53,6 +53,12 @@ def test_mistaken_values_are_refused_by_name(tmp_path, values, complaint):
     assert complaint in rendered.stderr
 
 
+def test_the_agents_config_may_be_a_files_text(tmp_path):
+    rendered = render(tmp_path, agent={"config": "globalConfig: {}"})
+
+    assert ('colocation-config: "globalConfig: {}"' in rendered.stdout, rendered.stderr) == (True, "")
+
+
 def test_the_api_server_accepts_replicas_on_postgresql_with_a_certificate_of_their_own(installed, tmp_path):
     scheduler = {"replicas": 3, "database": {"secretName": "ledger"}}
     manifests = render(tmp_path, scheduler=scheduler, api={"tlsSecret": "own"}).stdout

@@ -53,7 +53,7 @@ webhook:
 
 agent:
   enabled: true
-  config: {} # globalConfig and nodesConfig, as for the Volcano agent.
+  config: # globalConfig and nodesConfig, as for the Volcano agent: a mapping, or a file's text.
   port: 3300 # On the node's own address.
   extraArgs: []
   resources:
