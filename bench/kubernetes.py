@@ -115,15 +115,21 @@ async def memory(folder, node_count=5000, running=145_000, waiting=5000):
             plane, PODS, (plain_pod(i, nodeName=f"node-{i % node_count}") for i in range(running))
         )
         await create_all(plane, PODS, map(plain_pod, range(running, running + waiting)))
-        scheduler = fairfill(plane)
+        scheduler, restarted = fairfill(plane), fairfill(plane)
         async with session_for(plane) as session, bindings(session) as more:
             launched = time.perf_counter()
             with scheduler as process:
                 times = await more(waiting)
                 await events_written(session, waiting)
                 peak = peak_mebibytes(process)
+            await create_all(plane, PODS, [plain_pod(running + waiting)])
+            relaunched = time.perf_counter()
+            with restarted as process:
+                restart = (await more(1))[0] - relaunched
+                peak = max(peak, peak_mebibytes(process))
     work = f"{node_count:,} nodes and {running + waiting:,} pods"
     report(f"{work}: launch to first binding", f"{times[0] - launched:.1f} s")
+    report(f"{work}: the same after kill -9", f"{restart:.1f} s")
     report(f"{work}: binding the last {waiting:,}", f"{waiting / (times[-1] - times[0]):,.0f} pods/s")
     report(f"{work}: peak memory", f"{peak:,.0f} MiB", "1 GiB", peak < 1024)
 

@@ -73,7 +73,7 @@ def test_when_the_history_is_gone_too_a_deleted_pod_is_billed_to_the_last_record
         server.stop()
         stopped = time.time_ns()
         work.delete("p")
-        work.cluster.patch(LEASE, {"metadata": {"annotations": {"fairfill.io/recorded-version": "1"}}})
+        work.cluster.patch(LEASE, {"metadata": {"annotations": {"fairfill.io/recorded-version": "x"}}})
 
         (task,) = spans(server.start(), "app").values()
         assert task["estimated"] and task["start"] < task["end"] < stopped

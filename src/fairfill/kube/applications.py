@@ -14,6 +14,8 @@ from fairfill.kube.task_groups import pod_group_gang, read_gang, read_parameters
 from fairfill.kube.view import ClusterView
 from fairfill.model.specs import AppSpec, GangSpec
 
+# The core keeps a record for each member that a gang declares, whether or not its pod exists.
+MOST_DECLARED = 200_000  # In one namespace.
 _SERVICE_ACCOUNT = "system:serviceaccount:"
 
 
@@ -40,14 +42,18 @@ class Applications:
         self._view = view
         self._unique_ids = unique_ids
         self._warn = warn
+        self._members: dict[str, int] = {}  # By namespace.
         self._restored: set[str] = set()  # Those whose pods we have not met yet.
 
     def restore(self, spec: AppSpec) -> None:
-        self.live[spec.id] = Application(spec)
+        self._add(Application(spec))
         self._restored.add(spec.id)
 
     def forget(self, app_id: str) -> None:
-        self.live.pop(app_id, None)
+        if (app := self.live.pop(app_id, None)) and (members := _members_of(app.spec)):
+            self._members[app.spec.namespace] -= members
+            if not self._members[app.spec.namespace]:
+                del self._members[app.spec.namespace]
         self._restored.discard(app_id)
 
     def id_for(self, pod: PodFacts, request: Request, owners_app: Application | None = None) -> str:
@@ -71,18 +77,12 @@ class Applications:
         """Raises NotYet, but never for a pod that already has a node."""
         app = self.live.get(app_id)
         if app is None:
-            spec = self._describe(app_id, pod, request)
-            app = self.live[app_id] = Application(spec, declared=bool(request.task_groups))
-            if (
-                pod.waits
-                and app_id.startswith((f"{request.app_id}@", f"{request.app_id}-"))
-                and not self._names_none(pod, request)
-            ):
-                self._warn(pod, "ApplicationIdInUse", f"Somebody else has its id, so it is in {app_id}")
+            app = self._begin(app_id, pod, request)
         elif app_id in self._restored and app.spec.gang and request.task_groups:
             # The ledger keeps a gang's sizes, but not its placement rules.
-            self._restored.remove(app_id)
+            self.forget(app_id)
             app.spec = replace(app.spec, gang=self._gang(pod, request) or app.spec.gang)
+            self._add(app)
         elif pod.waits and request.queue and request.queue.lower() != app.spec.queue.lower():
             self._warn(pod, "QueueIgnored", f"The first pod of application {app_id} has chosen its queue")
         app.service_accounts.add(request.service_account)
@@ -91,6 +91,23 @@ class Applications:
         if pod.waits and (request.task_groups or pod.task.group):
             self._check_membership(pod, request, app)
         return app
+
+    def _begin(self, app_id: str, pod: PodFacts, request: Request) -> Application:
+        app = Application(self._describe(app_id, pod, request), declared=bool(request.task_groups))
+        if pod.waits:
+            if _members_of(app.spec) > max(0, MOST_DECLARED - self._members.get(pod.namespace, 0)):
+                message = f"The gangs of a namespace may declare {MOST_DECLARED} members at once"
+                raise NotYet(gangs_of(pod.namespace), "GangLimit", message)
+            is_apart = app_id.startswith((f"{request.app_id}@", f"{request.app_id}-"))
+            if is_apart and not self._names_none(pod, request):
+                self._warn(pod, "ApplicationIdInUse", f"Somebody else has its id, so it is in {app_id}")
+        self._add(app)
+        return app
+
+    def _add(self, app: Application) -> None:
+        self.live[app.spec.id] = app
+        if members := _members_of(app.spec):
+            self._members[app.spec.namespace] = self._members.get(app.spec.namespace, 0) + members
 
     def _check_membership(self, pod: PodFacts, request: Request, app: Application) -> None:
         gang, group = app.spec.gang, pod.task.group
@@ -169,7 +186,7 @@ class Applications:
     def _gang(self, pod: PodFacts, request: Request) -> GangSpec | None:
         if request.pod_group:
             key = f"{pod.namespace}/{request.pod_group}"
-            group = self._view.pod_groups.objects.get(key)
+            group = self._view.pod_groups.get(key)
             if group is None and pod.waits:
                 raise NotYet(key, "PodGroupMissing", f"Its PodGroup {request.pod_group} does not exist")
             return pod_group_gang(group) if group else None
@@ -184,6 +201,15 @@ class Applications:
         except ValueError as error:
             self._warn(pod, "TaskGroupsError", f"Scheduling without a gang. {names.TASK_GROUPS}: {error}")
             return None
+
+
+def gangs_of(namespace: str) -> str:
+    """What a pod waits for when its namespace has too many."""
+    return f"gangs in {namespace}"
+
+
+def _members_of(app: AppSpec) -> int:
+    return sum(group.min_members for group in app.gang.groups if group.resources) if app.gang else 0
 
 
 def _has_group(app: Application, name: str) -> bool:

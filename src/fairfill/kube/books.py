@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fairfill.kube.applications import Application, Applications, NotYet
+from fairfill.kube.applications import Application, Applications, NotYet, gangs_of
 from fairfill.kube.asking import Request
 from fairfill.kube.jobs import LONGEST_RETRY
 from fairfill.kube.pods import PodFacts, Role
@@ -23,7 +23,7 @@ from fairfill.model.events import (
     Submitted,
 )
 from fairfill.model.records import FINAL_STATES, Journal, Outcome
-from fairfill.model.specs import TaskSpec
+from fairfill.model.specs import AppSpec, TaskSpec
 from fairfill.runtime.engine import Engine
 
 
@@ -47,13 +47,17 @@ class Books:
         self.applications = applications
         self._engine, self._view = engine, view
         self._retried_by: dict[str, set[str]] = {}  # The applications that wait for each Job.
+        self._parked_on: dict[str, dict[str, None]] = {}  # By what they wait for, in order of arrival.
         self._foreign: dict[str, TaskSpec] = {}
         engine.observers.append(self._forget_finished)
 
     def update(self, pod: PodFacts) -> None:
         """Telling of the same state twice does no harm."""
         uid = pod.task.id
-        self.parked.pop(uid, None)
+        if missing := self.parked.pop(uid, None):
+            del (others := self._parked_on[missing.key])[uid]
+            if not others:
+                del self._parked_on[missing.key]
         if pod.request is None:
             if self.counts_placeholders or pod.role is not Role.PLACEHOLDER:
                 self._update_foreign(pod)
@@ -69,8 +73,8 @@ class Books:
             if (pod := self._view.pods.get(uid)) and not pod.ended:
                 self.update(pod)
 
-    def unpark(self) -> None:
-        self.update_all(uid for uid, missing in self.parked.items() if self._view.defines(missing.key))
+    def unpark(self, key: str) -> None:
+        self.update_all(self._parked_on.get(key, ()))
 
     def started(self, uid: str, node: str, at: int) -> None:
         if (entry := self.entries.get(uid)) and entry.start is None:
@@ -94,7 +98,7 @@ class Books:
             self.refused.add(uid)
             # A repeated rejection makes no record, and the next pod may ask for a better queue.
             if self._engine.scheduler.views.app(entry.app.spec.id) is None:
-                self.applications.forget(entry.app.spec.id)
+                self._forget(entry.app.spec)
 
     def expect_retry(self, pod: PodFacts, app: Application | None = None) -> None:
         """Keep the application of a pod that has ended open, if its Job may make another in its place."""
@@ -140,6 +144,7 @@ class Books:
                 )
             except NotYet as missing:
                 self.parked[uid] = missing.with_traceback(None)
+                self._parked_on.setdefault(missing.key, {})[uid] = None
                 return
             entry = self.entries[uid] = Entry(app)
             if app.retries.pop(request.owner_job, None):
@@ -187,4 +192,9 @@ class Books:
         for record in journal.apps:
             # The same step may have begun a new run under the id.
             if record.state in FINAL_STATES and self._engine.scheduler.views.app(record.spec.id) is None:
-                self.applications.forget(record.spec.id)
+                self._forget(record.spec)
+
+    def _forget(self, app: AppSpec) -> None:
+        self.applications.forget(app.id)
+        if app.gang:
+            self.unpark(gangs_of(app.namespace))

@@ -52,8 +52,8 @@ class Follower:
     def surroundings_changed(self) -> None:
         self._engine.send(SurroundingsChanged())
 
-    def definitions_changed(self) -> None:
-        self.books.unpark()
+    def defined(self, key: str) -> None:
+        self.books.unpark(key)
 
     def priority_classes_changed(self) -> None:
         self.books.update_all(self.books.entries)

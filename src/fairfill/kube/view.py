@@ -42,8 +42,8 @@ class Listener(Protocol):
 
     def surroundings_changed(self) -> None: ...
 
-    def definitions_changed(self) -> None:
-        """A namespace or PodGroup has come or changed."""
+    def defined(self, key: str) -> None:
+        """The namespace or PodGroup has come or changed."""
 
     def priority_classes_changed(self) -> None: ...
 
@@ -59,7 +59,7 @@ class ClusterView:
         self.namespaces: dict[str, NamespaceTerms] = {}
         self.nodes = Nodes(self._node_changed)
         self.constraints = Constraints(api, self._read_again)
-        self.pod_groups = Mirror(api, POD_GROUPS, PodGroup, self._definitions_changed, optional=True)
+        self.pod_groups: dict[str, PodGroup] = {}  # By `namespace/name`.
         self.jobs = Jobs(api, lambda uid: self.listener.job_stopped(uid) if self.listener else None)
         self.protected_classes: set[str] = set()  # Priority classes whose pods are preempted last.
         self._priority_classes = Mirror(
@@ -78,7 +78,7 @@ class ClusterView:
         self._before_pods: list[Watch[Any]] = [
             self.node_watch,
             Watch(api, "/api/v1/namespaces", Namespace, self._take_namespace, self._drop_namespace),
-            self.pod_groups,
+            Watch(api, POD_GROUPS, PodGroup, self._take_pod_group, self._drop_pod_group, optional=True),
             self._priority_classes,
             *self.constraints.watches,
         ]
@@ -91,9 +91,6 @@ class ClusterView:
     def told_version(self) -> str:
         """The listener has heard of every change to pods up to this one. Empty while some are held back."""
         return "" if self._is_holding else self.pod_watch.version
-
-    def defines(self, key: str) -> bool:
-        return key in self.namespaces or key in self.pod_groups.objects
 
     def faults(self) -> list[str]:
         return [f"{watch.path}: {watch.error}" for watch in self.watches if watch.error]
@@ -190,16 +187,22 @@ class ClusterView:
         meta = namespace.metadata
         self.namespaces[meta.name], self._namespace_uids[meta.name] = read_terms(meta), meta.uid
         self.constraints.set_namespace(meta.name, meta.labels)
-        self._definitions_changed()
+        if self.listener:
+            self.listener.defined(meta.name)
 
     def _drop_namespace(self, meta: Meta, _: Namespace | None) -> None:
         if self._namespace_uids.get(meta.name) == meta.uid:
             del self.namespaces[meta.name], self._namespace_uids[meta.name]
             self.constraints.remove_namespace(meta.name)
 
-    def _definitions_changed(self) -> None:
+    def _take_pod_group(self, group: PodGroup) -> None:
+        self.pod_groups[group.metadata.key] = group
         if self.listener:
-            self.listener.definitions_changed()
+            self.listener.defined(group.metadata.key)
+
+    def _drop_pod_group(self, meta: Meta, _: PodGroup | None) -> None:
+        if (group := self.pod_groups.get(meta.key)) and group.metadata.uid == meta.uid:
+            del self.pod_groups[meta.key]
 
     def _priority_classes_changed(self) -> None:
         before, classes = self.protected_classes, self._priority_classes.objects
