@@ -63,3 +63,14 @@ def test_under_shortest_a_long_job_goes_first_once_it_has_aged(cluster):
         cluster.advance("1h")
 
     assert AGEING <= long.record.wait_time(cluster.now) <= AGEING + HOUR
+
+
+def test_users_who_have_long_gone_are_forgotten(cluster):
+    cluster.given({"a": {"properties": {"fairshare.halflife": "1s"}}}, cpu=100)
+    for wave in range(12):
+        cluster.send(
+            *(cluster.job("a", f"user-{wave}-{n}", sealed=True).new_tasks(runs="1s") for n in range(100))
+        )
+        cluster.advance("1m")
+
+    assert len(cluster.core._history._uses) < 600

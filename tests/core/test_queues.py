@@ -197,3 +197,14 @@ def test_with_very_many_shapes_each_room_still_goes_to_the_oldest_task_that_fits
             assert bool(job.running) == any(Counter(sizes[job]) <= room for room in free.values())
             for node in job.nodes:
                 free[node].subtract(sizes[job])
+
+
+def test_shares_follow_the_cluster_as_it_grows(cluster):
+    cluster.given(cpu=10, memory="10Gi")
+    cluster.submit("a", cpu=4)
+    cluster.submit("b", memory="3Gi")
+    cluster.add_node("n1", cpu=10)
+    first, second = cluster.job("b"), cluster.job("a")
+    cluster.send(first.new_tasks(memory="6Gi"), second.new_tasks(memory="6Gi"))
+
+    assert (first.running, second.running) == (0, 1)

@@ -109,6 +109,11 @@ class Scheduler:
         app = self._books.apps.get(app_id)
         return [] if app is None else self._explainer(now).of_app(app)
 
+    def never_fits(self, app_id: str, now: int) -> str | None:
+        """Why some task of it could not start even if nothing else ran. Cheaper than `why`."""
+        app = self._books.apps.get(app_id)
+        return None if app is None else self._explainer(now).never_fits(app)
+
     def waits(self, now: int) -> Iterator[Wait]:
         """Every waiting task, without expected starts. Scheduling may go on between one and the next."""
         explainer = self._explainer(now)

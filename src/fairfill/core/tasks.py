@@ -153,7 +153,6 @@ class Tasks:
             record.leader_failed = record.leader_failed and not (
                 task.spec.leads and outcome is Outcome.SUCCEEDED
             )
-        app.open_until = max(app.open_until, at + event.successor_within)
         self._forget(task, at)
 
     def abort(self, app: App, message: str, reason: str = "ApplicationFailed") -> None:

@@ -51,6 +51,10 @@ class Explainer:
         waits = [wait for batch in own for wait in self._of_batch(batch, position, starts.get(batch))]
         return waits + self._outside_backlog(app, position)
 
+    def never_fits(self, app: App) -> str | None:
+        waits = (wait for batch in app.batches.values() for wait in self._of_batch(batch, 1, None))
+        return next((wait.message for wait in waits if wait.never_fits), None)
+
     def _forecast(self, batches: list[Batch]) -> dict[Batch, int]:
         forecast, nodes = Forecast(self._books), self._books.nodes.present()
         starts: dict[Batch, int] = {}

@@ -143,8 +143,8 @@ class Desk:
                     f"this job can never fit: it needs {_in_words(name, asked)}, "
                     f"and this machine {has} {format_amount(name, most.get(name, 0))}"
                 )
-        waits = scheduler.why(job.id, self._engine.now())
-        return next((f"this job can never fit: {wait.message}" for wait in waits if wait.never_fits), None)
+        cause = scheduler.never_fits(job.id, self._engine.now())
+        return cause and f"this job can never fit: {cause}"
 
     async def _keep(self, job: Job, program: Program, owner: Owner) -> str | None:
         try:

@@ -53,7 +53,6 @@ class Ended(Struct, frozen=True):
     exit_code: int | None = None
     estimated: bool = False
     requeue: bool = False  # It goes back to its queue, to run again.
-    successor_within: int = 0  # How long a controller may take to retry it; the application stays open.
 
 
 class KeptOpen(Struct, frozen=True):
