@@ -52,7 +52,7 @@ async def run_job(state, script, **options):
     """One server's life. Returns how the job ended, and its log."""
     lock, store = await_last_spawner(state), JobStore(state)
     agent = EmbeddedAgent(state, "here", {VCORE: 2000, MEMORY: 2**30})
-    with closing(Launcher(lock, agent.groups.supervisors, agent.groups.parents)) as launcher:
+    with closing(Launcher(lock, agent.groups)) as launcher:
         runner = Runner(Books(), store, agent, launcher, GpuPool([]), SECOND, lambda _: None)
         record = JobRecord(store.new_id(), 0, NOBODY.uid, "nobody", (), JobOptions(**options), 0)
         store.save(record, Program([b"/bin/sh", b"-c", script.encode()], b"/"), NOBODY)

@@ -1,5 +1,6 @@
 """kill -9 at random points. `KILLS=200 pytest --timeout 0 tests/local/test_kills.py` is the long version."""
 
+import json
 import os
 import random
 import threading
@@ -114,7 +115,9 @@ def test_no_job_exit_status_or_usage_is_lost_or_doubled():
                 assert job in user.cancelled or not finished.cancelled
                 if not finished.cancelled:
                     assert finished.exit_status == status
-                    assert apps[job]["applicationState"] == ("Failed" if status else "Completed")
+                    assert apps[job]["applicationState"] == ("Failed" if status else "Completed"), json.dumps(
+                        apps[job]
+                    )
                     for task in (f"{job}.{index}" for index in range(tasks)):
                         assert task in ends
                         assert billed[task]["exitCode"] == status

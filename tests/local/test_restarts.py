@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -66,6 +67,24 @@ def test_a_new_server_takes_over_whatever_happened_while_there_was_none(server):
     server.wait_for(queued, "Completed")
     assert server.run("logs", queued).stdout == "kept\n"
     assert [len(path.read_text().split()) for path in server.folder.glob("*.runs")] == [1] * 5
+
+
+def test_a_job_that_succeeded_stays_so_if_the_server_is_killed_again_while_it_recovers(server):
+    job = server.submit(gated("twice"))
+    pid_of(server, "twice")
+    server.kill()
+    (server.folder / "twice.go").touch()
+    never_resumes = (
+        "import sys; from fairfill.runtime.engine import Engine; from fairfill.cli.main import main; "
+        "Engine.resume = lambda _: None; del sys.argv[0]; main()"
+    )
+    server.process = subprocess.Popen([sys.executable, "-c", never_resumes, *server.command], env=server.env)
+    eventually(lambda: not server.open_jobs())
+    server.kill()
+
+    server.start()
+
+    assert server.wait_for(job)["applicationState"] == "Completed"
 
 
 def test_a_cancel_and_a_time_limit_need_no_server_to_finish(server):

@@ -65,8 +65,7 @@ class LocalDriver:
             PODS: max(MIN_TASK_SLOTS, TASK_SLOTS_PER_CORE * capacity[VCORE] // 1000),
         }
         self._lent: Resources | None = None
-        groups = self.agent.groups
-        self._launcher = Launcher(lock, *((groups.supervisors, groups.parents) if groups else (None, ())))
+        self._launcher = Launcher(lock, self.agent.groups)
         store = JobStore(claim.folder)
         self._runner = Runner(engine, store, self.agent, self._launcher, gpus, settings.grace, measure)
         self._desk = Desk(self._runner, self._capacity, locate)

@@ -7,12 +7,12 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import fairfill
 from fairfill.linux.files import write
+from fairfill.linux.job_groups import JobGroups
 from fairfill.local.supervision.plan import Plan
 
 _START = (
@@ -29,10 +29,9 @@ def await_last_spawner(state: Path) -> int:
 
 
 class Launcher:
-    """Supervisors live in the cgroup `home`, if any. Those in `tidy` are removed after the server."""
-
-    def __init__(self, lock: int, home: str | None, tidy: Sequence[str]) -> None:
-        self._lock, self._home, self._tidy = lock, home, tidy
+    def __init__(self, lock: int, groups: JobGroups | None) -> None:
+        self._lock = lock
+        self._home, self._tidy = (groups.supervisors, groups.parents) if groups else (None, [])
         self._turn = threading.Lock()
         self._closed = False
         self._start()

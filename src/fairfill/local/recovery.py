@@ -8,7 +8,7 @@ from fairfill.local.jobs import Job
 from fairfill.local.runner import Runner
 from fairfill.local.runs import Booking, Run
 from fairfill.model.events import Aborted, Ended, Started, Submitted
-from fairfill.model.records import Outcome
+from fairfill.model.records import AppRecord, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +44,18 @@ async def recover(runner: Runner, node: str) -> None:
         if views.app_of(task_id) not in runner.jobs:
             engine.send(Ended(task_id, engine.last_seen, Outcome.LOST, estimated=True))
     for app in views.apps():
-        if app.record.spec.id not in runner.jobs:
+        if app.record.spec.id not in runner.jobs and not _ran_to_its_end(runner, app.record):
             cause = "the server stopped before it had accepted the job, or the ledger is from a backup"
             engine.send(Aborted(app.record.spec.id, cause))
     if runner.jobs:
         log.info("Unfinished jobs taken over: %d", len(runner.jobs))
     await asyncio.gather(*ended)
+
+
+def _ran_to_its_end(runner: Runner, record: AppRecord) -> bool:
+    """The core closes a restored application only once it schedules, and a kill may come before that."""
+    result = runner.store.result(record.spec.id)
+    return result is not None and record.failed_tasks + record.other_tasks >= result.tasks
 
 
 def _open_run(runner: Runner, job: Job, index: int, node: str, has_record: bool) -> Run | None:
