@@ -23,7 +23,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} changes wait in memory for the ledger."
-          description: Scheduling goes on. Check the database and its disk before you restart the scheduler.
+          description: Placing stops at 300,000. Check the database and its disk before you restart the scheduler.
       - alert: FairfillLongWait
         expr: max by (queue) (fairfill_queue_longest_wait_seconds) > 21600
         for: 10m

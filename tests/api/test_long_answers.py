@@ -23,6 +23,8 @@ def test_an_answer_is_the_same_however_finely_it_is_cut(site, monkeypatch, encod
     whole = list(map(site.get, paths))
     assert [len(whole[1][part]) for part in ("allocations", "requests", "tasks")] == [8, 5, 8]
 
+    assert "Content-Length" in site.http.get(paths[0], headers={"Accept-Encoding": "identity"}).headers
+
     for module in "streaming", "applications":
         monkeypatch.setattr(f"fairfill.api.{module}.SLICE_ITEMS", 2)
     monkeypatch.setattr("fairfill.api.streaming.CHUNK_BYTES", 50)

@@ -251,6 +251,11 @@ def test_a_server_that_needs_a_token_asks_for_one_and_shows_that_users_work(open
     page.get_by_role("button", name="Sign out alice").click()
     expect(page.get_by_label("Token")).to_be_visible()
     assert page.evaluate("sessionStorage.length + document.cookie.length") == 0
+
+    page.add_init_script("Object.defineProperty(window, 'isSecureContext', { value: false })")
+    page.reload()
+    expect(page.locator(".notice")).to_contain_text("You cannot sign in over plain HTTP")
+    expect(page.get_by_label("Token")).to_have_count(0)
     page.close()
     refusals(page, 401)
 

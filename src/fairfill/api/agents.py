@@ -79,4 +79,5 @@ def _why_little_is_lent(statuses: Sequence[NodeStatus], lacking: Sequence[str]) 
     spare = format_resources({name: lent.get(LENT[name], 0) for name in lacking})
     used = format_resources({name: online.get(name, 0) for name in lacking})
     subject = "the machine is" if len(lending) == 1 else f"the {len(lending)} nodes that lend are"
-    return f"{subject} too busy to lend more than {spare}, with other work using {used} now"
+    how_much = f"more than {spare}" if any(lent.get(LENT[name]) for name in lacking) else "any"
+    return f"{subject} too busy to lend {how_much}, with other work using {used} now"

@@ -8,7 +8,7 @@ from litestar.response import Stream
 from msgspec import Raw, Struct
 
 from fairfill.api.pacing import Pace, paced
-from fairfill.api.responses import ENCODER, JSON, encode
+from fairfill.api.responses import ENCODER, JSON, encode, encoded
 
 T = TypeVar("T")
 
@@ -24,9 +24,19 @@ class Extended(NamedTuple):
     more: Mapping[str, object]
 
 
-def streamed(value: object, headers: Mapping[str, str] = {}) -> Response[Any]:
+async def streamed(value: object, headers: Mapping[str, str] = {}) -> Response[Any]:
     """An iterable, async or not, is sent as an array. The engine steps between its items."""
-    return Stream(_chunks(value), media_type=JSON, headers=dict(headers))
+    chunks = _chunks(value)
+    first = await anext(chunks)
+    if first.endswith(b"\n"):  # That is all, so it can have a Content-Length.
+        return encoded(first, headers)
+
+    async def all_chunks() -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in chunks:
+            yield chunk
+
+    return Stream(all_chunks(), media_type=JSON, headers=dict(headers))
 
 
 def in_slices(items: Sequence[T], show: Callable[[Sequence[T]], Sequence[object]] = list) -> Iterator[Raw]:

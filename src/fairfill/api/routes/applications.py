@@ -140,7 +140,7 @@ async def _detail(
     # A large application's allocations are not worth sending again with every page.
     onward = _link(request, run=str(record.run), skip=str(following), brief="true")
     headers = onward if following < record.intervals else {}
-    return streamed(await describe(backend, caller, view, skip, brief), headers)
+    return await streamed(await describe(backend, caller, view, skip, brief), headers)
 
 
 async def _page(request: AnyRequest, backend: Backend, caller: Caller, search: Search) -> Response[Any]:
@@ -152,7 +152,7 @@ async def _page(request: AnyRequest, backend: Backend, caller: Caller, search: S
     headers = _link(request, cursor=write_cursor(page.next)) if page.next else {}
     if page.incomplete:
         headers[INCOMPLETE_HEADER] = quote(public_reason(page.incomplete, caller), safe=" /:;,()'")
-    return streamed(page.applications, headers)
+    return await streamed(page.applications, headers)
 
 
 def _link(request: AnyRequest, **changed: str) -> dict[str, str]:

@@ -54,7 +54,7 @@ async def list_placement_rules(backend: TheBackend) -> list[Rule]:
 async def get_queues(backend: TheBackend, caller: TheCaller) -> Response[Queue]:
     """The root queue, with all below it."""
     root = await root_queue(backend.engine)
-    return streamed(QueueWriter(backend.engine, caller).tree(root))
+    return await streamed(QueueWriter(backend.engine, caller).tree(root))
 
 
 @get(IN_PARTITION + "/queue/{queue:str}")
@@ -70,7 +70,7 @@ async def get_queue(
     writer = QueueWriter(backend.engine, caller)
     if view is None or not writer.shows(view):
         raise not_found("Queue")
-    return streamed(writer.tree(view) if "subtree" in request.query_params else writer.queue(view))
+    return await streamed(writer.tree(view) if "subtree" in request.query_params else writer.queue(view))
 
 
 @get(IN_PARTITION + "/nodes")
@@ -80,7 +80,7 @@ async def list_nodes(
     brief: Annotated[bool, QueryParameter(description="Leaves out allocations and attributes.")] = False,
 ) -> Response[list[Node]]:
     """Every node, by name."""
-    return streamed(nodes.all_nodes(backend.engine, backend.agents, caller, brief))
+    return await streamed(nodes.all_nodes(backend.engine, backend.agents, caller, brief))
 
 
 @get(IN_PARTITION + "/node/{node:str}")
@@ -111,7 +111,7 @@ async def list_user_usage(backend: TheBackend, caller: TheCaller) -> Response[li
     """What each user holds now, beside their limits."""
     views = backend.engine.scheduler.views
     users = await holders(views, caller, by_group=False)
-    return streamed(user_usage(views, name, users[name]) for name in sorted(users))
+    return await streamed(user_usage(views, name, users[name]) for name in sorted(users))
 
 
 @get(IN_PARTITION + "/usage/user/{user:str}")
@@ -127,7 +127,7 @@ async def list_group_usage(backend: TheBackend, caller: TheCaller) -> Response[l
     """What counts against each group's limits now."""
     views = backend.engine.scheduler.views
     groups = await holders(views, caller, by_group=True)
-    return streamed(group_usage(views, name, groups[name]) for name in sorted(groups))
+    return await streamed(group_usage(views, name, groups[name]) for name in sorted(groups))
 
 
 @get(IN_PARTITION + "/usage/group/{group:str}")

@@ -47,7 +47,7 @@ async def get_state_dump(backend: TheBackend, caller: TheCaller) -> Response[dic
         "nodes": [Extended({"partitionName": PARTITION}, all_nodes)],
         "queues": [QueueWriter(engine, caller).tree(root)],
     }
-    return streamed(Extended(short, long))
+    return await streamed(Extended(short, long))
 
 
 @get("/debug/stack", opt=OPERATORS | EARLY, media_type="text/plain")

@@ -86,7 +86,7 @@ async def list_container_counts(backend: TheBackend) -> list[ContainerCount]:
 @get("/ws/v1/history/capacity")
 async def list_capacity_samples(backend: TheBackend) -> Response[list[CapacitySample]]:
     """Requested, used and lent capacity: each minute for a day, and more often of late."""
-    return streamed(in_slices(backend.history.samples()))
+    return await streamed(in_slices(backend.history.samples()))
 
 
 @get("/ws/v1/overview")
