@@ -128,6 +128,8 @@ def test_an_acl_admits_only_whom_it_names_and_differs_from_yunikorns_only_with_a
         assert acl.users | acl.groups <= set(re.split(r"[\s,]", text))
         assert "*" in text or not acl.everyone
         fields = text.split(" ")
+        if re.fullmatch(r"([a-z]+(,[a-z]+)*)?( [a-z]+(,[a-z]+)*)?", text):
+            assert not at.findings.warnings, repr(text)
         if len(fields) <= 2 and not at.findings.errors and not at.findings.warnings:
             silent += 1
             users, groups = (frozenset(filter(None, field.split(","))) for field in [*fields, ""][:2])

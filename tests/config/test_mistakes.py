@@ -149,8 +149,13 @@ def alias_bomb(seed):
         ),
         (queue_file(numbered_queues(4000), root=f"properties: {numbered('key', 256)}"), "1,000,000 settings"),
         (queue_file(root=f"adminacl: {'a,' * 10**6}"), "1,000,000 settings"),
+        (queue_file(root=f"limits: [{'{},' * 50_001}]"), "50,000 limits"),
+        (
+            queue_file(root=f"limits: [{{users: &a [{'a,' * 1000}]}}{', {users: *a}' * 200}]"),
+            "200,000 listed",
+        ),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_input_past_a_limit_is_refused_and_the_limit_is_named(text, limit):
     assert f"limit of {limit}" in only_error(text)

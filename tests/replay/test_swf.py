@@ -124,3 +124,21 @@ def test_damage_never_gives_a_traceback(read):
         except UserError:
             refused += 1
     assert 0 < refused < 300 * FUZZ
+
+
+def test_a_damaged_field_is_refused_or_its_line_is_counted(read):
+    chance, refused = random.Random(6), 0
+    for _ in range(200 * FUZZ):
+        fields = LOG.splitlines()[2].split()[: chance.choice([4, 9, 18, 18])]
+        odd = chance.choice(["nan", "inf", "-inf", "1e400", "1e18", "-7", "0", "0.5", "x", "2"])
+        fields[chance.randrange(len(fields))] = odd
+        try:
+            workload = read(LOG + " ".join(fields) + "\n")
+        except UserError as error:
+            assert "log.swf:8: " in str(error)
+            refused += 1
+        else:
+            runs = min(float(fields[3]), float(fields[4])) > 0
+            assert (len(workload.jobs), workload.skipped) == (3 + runs, 3 - runs)
+            assert odd not in ("nan", "inf", "-inf", "1e400", "x")
+    assert 0 < refused < 200 * FUZZ

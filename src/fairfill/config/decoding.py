@@ -7,12 +7,13 @@ from typing import Any
 
 from msgspec import inspect
 
-from fairfill.config.document import Partition, Queue, QueueFile
+from fairfill.config.document import Limit, Partition, Queue, QueueFile, Rule
 from fairfill.config.problems import Place, quoted
 from fairfill.config.yaml_tree import Node
 
 MAX_ENTRIES = 256
-MAX_QUEUES = 20_000
+MAX_ITEMS = {"queues": 20_000, "rules": 1000, "limits": 50_000, "listed users and groups": 200_000}
+_ITEMS: dict[object, str] = {Partition: "queues", Queue: "queues", Rule: "rules", Limit: "limits"}
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "on"), True),
     **dict.fromkeys(("false", "no", "n", "off"), False),
@@ -99,23 +100,24 @@ def _struct(node: Node, struct: inspect.StructType, at: Place) -> Any:
 
 def _list(node: Node, kind: inspect.Type, at: Place) -> list[Any]:
     values: list[Any] = []
-    if isinstance(kind, inspect.StructType) and kind.cls in (Partition, Queue):
-        at.count("queues", len(node.items), MAX_QUEUES)
+    cls = kind.cls if isinstance(kind, inspect.StructType) else None
+    what = _ITEMS.get(cls, "listed users and groups")
+    at.count(what, len(node.items), MAX_ITEMS[what])
     for item in node.items:
         if item.value is not None:
-            place = at.add(len(values), item.line, _label(item, kind, at))
+            place = at.add(len(values), item.line, _label(item, cls, at))
             if (value := _decode(item, kind, place)) is not _UNREADABLE:
                 values.append(value)
     return values
 
 
-def _label(item: Node, kind: inspect.Type, at: Place) -> str | None:
+def _label(item: Node, cls: type | None, at: Place) -> str | None:
     """People know a queue by its path, so its keys read as in `queues.root.eng.resources`."""
-    cls = kind.cls if isinstance(kind, inspect.StructType) else None
     if cls is Partition:
         return ""
-    name = next((node.text for key, node in item.entries.items() if key.lower() == "name"), "")
-    return f"{at.key.removesuffix('.queues')}.{name[:64]}" if cls is Queue and name else None
+    names = (node.text for key, node in item.entries.items() if key.lower() == "name")
+    name = next(names, "") if cls is Queue else ""
+    return f"{at.key.removesuffix('.queues')}.{name[:64]}" if name else None
 
 
 def _dict(node: Node, kind: inspect.Type, at: Place) -> Any:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from fairfill.config.access import read_filter
+from fairfill.config.decoding import MAX_ITEMS
 from fairfill.config.document import Queue, Rule
 from fairfill.config.problems import Place, quoted
 from fairfill.config.tree import NAME_RULE
 from fairfill.model.queues import QUEUE_NAME, ROOT, PlacementRule
 
-MAX_RULES = 1000
 _NAMES: dict[str, Literal["provided", "user", "tag", "fixed"]] = {
     "provided": "provided",
     "user": "user",
@@ -26,7 +26,7 @@ _SKIPPED = "so this rule is skipped, whereas YuniKorn drops all rules and reject
 
 def read_rules(blocks: Sequence[Rule], root: Queue, at: Place) -> tuple[PlacementRule, ...]:
     chains = [_chain(block, at / index) for index, block in enumerate(blocks)]
-    at.count("rules", sum(map(len, chains)), MAX_RULES)
+    at.count("rules", sum(len(chain) - 1 for chain in chains), MAX_ITEMS["rules"])  # Parents count too.
     rules = []
     queues = dict(_by_path(root, ROOT)) if chains else {}
     for chain in chains:
