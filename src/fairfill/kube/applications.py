@@ -16,7 +16,6 @@ from fairfill.model.specs import AppSpec, GangSpec
 
 # The core keeps a record for each member that a gang declares, whether or not its pod exists.
 MOST_DECLARED = 200_000  # In one namespace.
-_SERVICE_ACCOUNT = "system:serviceaccount:"
 
 
 class Application(Struct, gc=False):
@@ -59,7 +58,7 @@ class Applications:
     def id_for(self, pod: PodFacts, request: Request, owners_app: Application | None = None) -> str:
         """The id that it asks for, with a suffix for each reason why it cannot join whoever has that id."""
         wanted = self._wanted_id(pod, request)
-        if owners_app and self._follows_owner(pod, request, owners_app):
+        if owners_app and self._follows_owner(pod, request):
             wanted = owners_app.spec.id
         else:
             owners_app = None
@@ -129,13 +128,14 @@ class Applications:
             return f"{given.removesuffix(names.UNIQUE_SUFFIX)}-{pod.task.id}"
         return given or (f"{pod.namespace[:26]}-{pod.task.id}" if self._unique_ids else shared)
 
-    def _follows_owner(self, pod: PodFacts, request: Request, app: Application) -> bool:
+    def _follows_owner(self, pod: PodFacts, request: Request) -> bool:
         """Anybody can write an owner reference, so it counts only on a pod that a program has made."""
-        is_named_alike = bool(request.app_id) and app.spec.id.startswith(request.app_id)
-        by_program = request.user is None or request.user.name.startswith(
-            f"{_SERVICE_ACCOUNT}{pod.namespace}:"
-        )
-        return is_named_alike and by_program and app.spec.namespace == pod.namespace
+        owner = self._view.pods.get(request.owner_pod)
+        if not (owner and owner.request and owner.namespace == pod.namespace):
+            return False
+        is_named = not (self._names_none(pod, request) or request.app_id.endswith(names.UNIQUE_SUFFIX))
+        by_program = request.user is None or bool(_service_account(request.user.name, pod.namespace))
+        return is_named and by_program and owner.request.app_id == request.app_id
 
     def _divisions(
         self, pod: PodFacts, request: Request, owners_app: Application | None
@@ -147,11 +147,8 @@ class Applications:
             yield _suffix(user, queue), lambda app: (app.spec.user, app.spec.queue.lower()) == (user, queue)
         elif request.user and not owners_app:
             # Spark's driver and Flink's manager make the other pods, as their own service account.
-            account = user.removeprefix(f"{_SERVICE_ACCOUNT}{pod.namespace}:")
-            yield (
-                _suffix(user),
-                lambda app: app.spec.user == user or (account != user and account in app.service_accounts),
-            )
+            account = _service_account(user, pod.namespace)
+            yield _suffix(user), lambda app: app.spec.user == user or account in app.service_accounts
         if request.pod_group and pod.waits:  # An application has one gang.
             yield f".{request.pod_group}", lambda app: _has_group(app, request.pod_group)
 
@@ -206,6 +203,11 @@ class Applications:
 def gangs_of(namespace: str) -> str:
     """What a pod waits for when its namespace has too many."""
     return f"gangs in {namespace}"
+
+
+def _service_account(user: str, namespace: str) -> str | None:
+    prefix = f"system:serviceaccount:{namespace}:"
+    return user.removeprefix(prefix) if user.startswith(prefix) else None
 
 
 def _members_of(app: AppSpec) -> int:

@@ -103,17 +103,14 @@ class Books:
     def expect_retry(self, pod: PodFacts, app: Application | None = None) -> None:
         """Keep the application of a pod that has ended open, if its Job may make another in its place."""
         request, ended = pod.request, pod.ended
-        if (
-            request
-            and ended
-            and ended.outcome is not Outcome.SUCCEEDED
-            and request.owner_job in self._view.jobs.active
-        ):
-            app = app or self.applications.live.get(self.applications.id_for(pod, request))
-            if app and not app.spec.id.endswith(pod.task.id):  # Otherwise the next pod has an id of its own.
-                app.retries[request.owner_job] = ended.at + LONGEST_RETRY
-                self._retried_by.setdefault(request.owner_job, set()).add(app.spec.id)
-                self._keep_open(app)
+        if not (request and ended and request.owner_job in self._view.jobs.active):
+            return
+        app = app or self.applications.live.get(self.applications.id_for(pod, request))
+        # An id that was made from the pod's uid will not be the next pod's.
+        if app and ended.outcome is not Outcome.SUCCEEDED and not app.spec.id.endswith(pod.task.id):
+            app.retries[request.owner_job] = ended.at + LONGEST_RETRY
+            self._retried_by.setdefault(request.owner_job, set()).add(app.spec.id)
+            self._keep_open(app)
 
     def job_stopped(self, uid: str) -> None:
         for app_id in self._retried_by.pop(uid, ()):
@@ -134,24 +131,12 @@ class Books:
 
     def _update_ours(self, pod: PodFacts, request: Request) -> None:
         uid = pod.task.id
-        entry = self.entries.get(uid)
-        if entry is None:
-            owner, applications = self.entries.get(request.owner_pod), self.applications
-            app_id = self._engine.scheduler.views.app_of(uid)
-            try:
-                app = applications.join(
-                    pod, request, app_id or applications.id_for(pod, request, owner.app if owner else None)
-                )
-            except NotYet as missing:
-                self.parked[uid] = missing.with_traceback(None)
-                self._parked_on.setdefault(missing.key, {})[uid] = None
-                return
-            entry = self.entries[uid] = Entry(app)
-            if app.retries.pop(request.owner_job, None):
-                self._keep_open(app)
-            if owner and owner.app is app and not owner.leads:
-                owner.leads = True
-                self.update_all([request.owner_pod])
+        try:
+            entry = self.entries.get(uid) or self._enter(pod, request)
+        except NotYet as missing:
+            self.parked[uid] = missing.with_traceback(None)
+            self._parked_on.setdefault(missing.key, {})[uid] = None
+            return
         task = self._task(pod, request, entry)
         # A finished pod's statuses no longer show its size, so what we knew of it stands.
         if entry.task is None or (task != entry.task and not pod.ended):
@@ -168,6 +153,19 @@ class Books:
         if pod.ended:
             self._end(pod, pod.ended)
 
+    def _enter(self, pod: PodFacts, request: Request) -> Entry:
+        owner = self.entries.get(request.owner_pod)
+        restored_id = self._engine.scheduler.views.app_of(pod.task.id)
+        app_id = restored_id or self.applications.id_for(pod, request, owner.app if owner else None)
+        app = self.applications.join(pod, request, app_id)
+        entry = self.entries[pod.task.id] = Entry(app)
+        if app.retries.pop(request.owner_job, None):
+            self._keep_open(app)
+        if owner and owner.app is app and not owner.leads:
+            owner.leads = True
+            self.update_all([request.owner_pod])
+        return entry
+
     def _task(self, pod: PodFacts, request: Request, entry: Entry) -> TaskSpec:
         task = pod.task
         if entry.leads and not task.leads:
@@ -175,11 +173,8 @@ class Books:
         by_class = request.preemptible is None and request.priority_class in self._view.protected_classes
         if by_class or request.preemptible is False:
             task = replace(task, preemptible=False)
-        if (
-            entry.start is None
-            and not pod.node
-            and (why := self.withheld.get(pod.scheduler) or entry.resting)
-        ):
+        why = self.withheld.get(pod.scheduler) or entry.resting
+        if why and entry.start is None and not pod.node:
             task = replace(task, held_back=why)
         return task
 
