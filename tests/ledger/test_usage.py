@@ -3,6 +3,8 @@
 import codecs
 import csv
 import io
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -307,7 +309,31 @@ def test_a_doubtful_question_is_refused_with_its_cause(billed, query, cause):
     assert cause in answer.json()["message"]
 
 
-def test_a_report_with_too_many_rows_is_refused(site):  # noqa: F811
-    site.ledger.write(job(run, at("2026-01-01T00:00Z"), None, user=f"user-{run}") for run in range(12))
-    with pytest.raises(UserError, match="over 100,000 rows"):
-        usage(site, "2026", "--step", "hour")
+TOO_MANY_ROWS = """
+import pathlib, resource, sys
+from fairfill.ledger.store import Ledger
+from fairfill.model.durations import HOUR
+from fairfill.model.usage import UsageQuery
+from tests.support.journals import job
+
+resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
+with Ledger.open(pathlib.Path(sys.argv[1])) as ledger:
+    ledger.take_over()
+    ledger.write(job(run, 0, None, user=f"user-{run}") for run in range(1000))
+    ledger.report(UsageQuery(range(0, 10_000 * HOUR, HOUR), ["user"]), 10_000 * HOUR)
+"""
+
+
+def test_a_report_of_ten_million_rows_is_refused_under_a_memory_cap(tmp_path, request):
+    command = [sys.executable, "-c", TOO_MANY_ROWS, tmp_path]
+    done = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True, check=False)
+    assert "UserError: the report would have over 100,000 rows" in done.stderr
+
+
+def test_too_many_applications_are_refused_without_reading_their_tasks(site, monkeypatch):  # noqa: F811
+    site.ledger.write(job(run, MAY, MAY + HOUR) for run in range(3))
+    site.ledger.roll_up()
+    monkeypatch.setattr("fairfill.ledger.gathering.MOST_ROWS", 2)
+    monkeypatch.delattr("fairfill.ledger.gathering.add_intervals")
+    with pytest.raises(UserError, match="over 2 rows"):
+        usage(site, "2026-05", "--by", "application")

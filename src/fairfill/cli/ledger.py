@@ -8,6 +8,7 @@ import typer
 
 from fairfill.cli.submit import StateOption
 from fairfill.model.errors import UserError
+from fairfill.model.text import plural
 
 if TYPE_CHECKING:
     from fairfill.ledger.store import Ledger
@@ -47,8 +48,7 @@ def _backup(file: Path) -> "Ledger":
 
 
 def _finished(ledger: "Ledger") -> str:
-    count = sum(ledger.counts().values())
-    return f"{count:,} finished application{'' if count == 1 else 's'}"
+    return plural(sum(ledger.counts().values()), "finished application")
 
 
 @app.command()

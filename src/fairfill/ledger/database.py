@@ -7,16 +7,14 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
-from sqlalchemy.schema import CreateTable
 
-from fairfill.ledger.schema import FORMAT, VERSION_TABLE, head, metadata
+from fairfill.ledger.schema import FORMAT, VERSION_TABLE, head
 from fairfill.model.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -83,20 +81,7 @@ class Database:
                 raise LedgerError(f"there is no ledger at {path}; `fairfill serve` starts one")
             if not os.access(path, os.R_OK):
                 raise LedgerError(f"the ledger at {path} belongs to another user")
-            url = URL.create("sqlite", database=str(path.absolute()))
-            engine = _sqlite_engine(url, max_overflow=-1)
-            engine.dialect.statement_compiler = _HintingCompiler
-            return cls(engine, str(path), path)._checked(create)
-
-    @classmethod
-    def in_memory(cls) -> "Database":
-        """It has no indexes, which would only slow the writing of a ledger that is read once."""
-        database = cls(_sqlite_engine(URL.create("sqlite"), poolclass=StaticPool), "memory")
-        with database.writing() as connection:
-            for table in metadata.sorted_tables:
-                connection.execute(CreateTable(table))
-            connection.execute(head.insert().values(epoch=0, last_seen=0, longest_life=0, counts="{}"))
-        return database
+            return cls(_sqlite_engine(path), str(path), path)._checked(create)
 
     @classmethod
     def _in_postgres(cls, text: str) -> "Database":
@@ -141,7 +126,7 @@ class Database:
             if self.path:
                 self._held.enter_context(locked(self.path, fcntl.LOCK_SH))
                 self.outside_transaction("PRAGMA journal_mode = WAL")
-            elif self.engine.dialect.name == "postgresql":
+            else:
                 # A leader that was paused in the middle of a write would hold up its successor.
                 with self.writing() as connection:
                     connection.exec_driver_sql(_END_OTHER_WRITERS)
@@ -243,10 +228,12 @@ def locked(path: Path, how: int) -> Iterator[None]:
         yield
 
 
-def _sqlite_engine(url: URL, **options: Any) -> Engine:
+def _sqlite_engine(path: Path) -> Engine:
     # Python's own transaction handling would leave reads and migrations outside any transaction.
     arguments = {"isolation_level": None, "timeout": 10, "check_same_thread": False}
-    engine = create_engine(url, connect_args=arguments, **options)
+    url = URL.create("sqlite", database=str(path.absolute()))
+    engine = create_engine(url, connect_args=arguments, max_overflow=-1)
+    engine.dialect.statement_compiler = _HintingCompiler
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import Any
 
 from msgspec import json
@@ -41,15 +41,9 @@ TASKS = select(details.c.detail, *measurements.c["measured_at", "cpu_time", "pea
 )
 
 
-def task_records(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[rows.TaskRecord]:
-    for detail, *figures in connection.execute(query):
-        measured = None if figures[0] is None else rows.Measured(*figures)
-        yield rows.TaskRecord(rows.decode_interval(detail), measured)
-
-
 def tasks(connection: Connection, run: int, after: int, limit: int | None) -> list[rows.TaskRecord]:
     query = TASKS.where(intervals.c.run == run, intervals.c.number > after).order_by(intervals.c.number)
-    return list(task_records(connection, query.limit(limit)))
+    return list(starmap(rows.task_record, connection.execute(query.limit(limit))))
 
 
 def measured(connection: Connection, runs: Iterable[int]) -> dict[int, rows.Measured]:
@@ -67,7 +61,7 @@ def measured(connection: Connection, runs: Iterable[int]) -> dict[int, rows.Meas
 def unfinished(connection: Connection) -> list[Restored]:
     still_open: dict[int, list[Interval]] = {}
     query = TASKS.where(intervals.c.rolled == false(), intervals.c.ended.is_(None))
-    for task in task_records(connection, query):
+    for task in starmap(rows.task_record, connection.execute(query)):
         still_open.setdefault(task.interval.run, []).append(task.interval)
     live = select(_app.record).where(_app.rolled == false(), _app.finished.is_(None))
     return [

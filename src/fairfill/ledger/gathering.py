@@ -37,8 +37,8 @@ _Query = Select[*tuple[Any, ...]]
 _Key = tuple[Any, ...]
 
 
-def check_size(count: int, most: int = MOST_ROWS) -> None:
-    if count > most:
+def check_size(count: int, per_row: int = 1) -> None:
+    if count > per_row * MOST_ROWS:
         raise UserError(
             f"the report would have over {MOST_ROWS:,} rows; shorten the window, filter it or group by less"
         )
@@ -246,7 +246,7 @@ class Gatherer:
                 yield part
                 check_size(len(self._seen))
                 # A row of the report has a tally for its waits, and one for each instance type.
-                check_size(len(self._sheet), 4 * MOST_ROWS)
+                check_size(len(self._sheet), per_row=4)
 
 
 def _joined(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -16,13 +16,11 @@ from fairfill.model.prices import LENT_FROM, Prices
 from fairfill.model.records import UsageKind
 from fairfill.model.resources import VCORE
 from fairfill.model.search import lineage
-from fairfill.model.usage import MOST_ROWS, Kind, Report, Row, Totals, UsageQuery
+from fairfill.model.usage import Kind, Report, Row, Totals, UsageQuery
 
 # Costs are added up as whole parts this fine, which is many times quicker than adding fractions.
 _COST_PARTS = 10**40 * 2**30 * 9
 _COST = "cost"
-# Of one line through one period. Lines that run on and on make these many, even where rows are few.
-_MOST_STEPS = 10 * MOST_ROWS
 
 
 def report(connection: Connection, query: UsageQuery, now: int) -> Report:
@@ -45,7 +43,7 @@ def report(connection: Connection, query: UsageQuery, now: int) -> Report:
             for row_key, subtotal in row_keys:
                 sums[period, row_key, subtotal].add(used)
             check_size(len(sums))
-            check_size(steps := steps + 1, _MOST_STEPS)
+            check_size(steps := steps + 1, per_row=10)  # Many lines may run on and on in a few rows.
             overlapping |= in_several
 
     rows = [

@@ -82,20 +82,15 @@ def roll_up(connection: Connection, most: int) -> bool:
 
 
 def take_back(connection: Connection, names: Collection[tuple[int, int]]) -> None:
-    """Take these intervals out of the sums, so that their measurements can change."""
+    """Take these rolled-up intervals out of the sums, so that their measurements can change."""
     if not names:
         return
-    chosen = (
-        _interval.run.in_({run for run, _ in names})
-        & tuple_(_interval.run, _interval.number).in_(names)
-        & (_interval.rolled != false())  # Not `= true`, which would tempt the planner to read them all.
-    )
+    chosen = _interval.run.in_({run for run, _ in names}) & tuple_(_interval.run, _interval.number).in_(names)
     sheet: Sheet = defaultdict(Tally)
     found = connection.execute(interval_query(_interval.account, _interval.label_set).where(chosen))
     add_intervals(sheet, ((row[:2], *row[2:]) for row in found), _tick_of, 0, sign=-1)
-    if sheet:
-        _add_to_sums(connection, sheet)
-        connection.execute(intervals.update().where(chosen).values(rolled=False))
+    _add_to_sums(connection, sheet)
+    connection.execute(intervals.update().where(chosen).values(rolled=False))
 
 
 def _tick_of(moment: int) -> int:

@@ -137,6 +137,11 @@ def interval_rows(interval: Interval, account: int) -> tuple[tuple[Any, ...], tu
     )
 
 
+def task_record(detail: str, measured_at: int | None, cpu_time: int, peak_memory: int) -> TaskRecord:
+    measured = None if measured_at is None else Measured(measured_at, cpu_time, peak_memory)
+    return TaskRecord(decode_interval(detail), measured)
+
+
 def in_chunks(values: Iterable[_T]) -> Iterator[Sequence[_T]]:
     """Few enough at a time for the parameters of one statement."""
     listed = list(values)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
-from sqlalchemy import Connection, case, func, select, tuple_
+from sqlalchemy import BigInteger, Connection, bindparam, case, func, select, tuple_
 
 from fairfill.ledger import bulk, finding, reports, rollups, writing
 from fairfill.ledger.database import Database, LedgerError
@@ -20,6 +20,15 @@ from fairfill.model.usage import Report, UsageQuery
 
 # Each transaction of upkeep holds up the recorder, so none is long.
 ROLLED_AT_ONCE = PRUNED_AT_ONCE = 5000
+_at, _life = (bindparam(name, type_=BigInteger) for name in ("at", "life"))
+_TURN = (
+    head.update()
+    .where(head.c.epoch == bindparam("ours"))
+    .values(
+        last_seen=case((head.c.last_seen > _at, head.c.last_seen), else_=_at),
+        longest_life=case((head.c.longest_life > _life, head.c.longest_life), else_=_life),
+    )
+)
 
 
 class FencedError(LedgerError):
@@ -39,16 +48,10 @@ class Ledger:
     @classmethod
     def open(cls, state: Path, url: str | None = None, create: bool = True) -> Self:
         with ExitStack() as failing:
-            ledger = failing.enter_context(cls(Database.at(state, url, create)))
+            ledger = cls(Database.at(state, url, create))
+            failing.callback(ledger.close)
             ledger.database.migrate()
             failing.pop_all()
-        return ledger
-
-    @classmethod
-    def temporary(cls) -> Self:
-        """In memory and for one thread: to write, and then to read `history` from."""
-        ledger = cls(Database.in_memory())
-        ledger.take_over()
         return ledger
 
     def __enter__(self) -> Self:
@@ -163,13 +166,7 @@ class Ledger:
 
     @contextmanager
     def _writing(self, at: int = 0, longest_life: int = 0) -> Iterator[Connection]:
-        highest = {
-            column: case((column > value, column), else_=value)
-            for column, value in ((head.c.last_seen, at), (head.c.longest_life, longest_life))
-        }
         with self.database.writing() as connection:
-            if not connection.execute(
-                head.update().where(head.c.epoch == self._epoch).values(highest)
-            ).rowcount:
+            if not connection.execute(_TURN, {"ours": self._epoch, "at": at, "life": longest_life}).rowcount:
                 raise FencedError(f"another server has taken over the ledger at {self.database.name}")
             yield connection

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, takewhile
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam
 
 from fairfill.ledger import finding, rollups, rows, schema
 from fairfill.ledger.bulk import upsert
@@ -14,6 +14,11 @@ from fairfill.model.resources import LARGEST_AMOUNT
 
 _Name = tuple[int, int]
 _NOTHING = rows.Measured(0, 0, 0)
+_ATTEMPTS = (
+    finding.TASKS.add_columns(intervals.c.rolled)
+    .where(intervals.c.task.in_(bindparam("tasks", expanding=True)))
+    .order_by(intervals.c.run, intervals.c.number)
+)
 
 
 class Batch:
@@ -78,9 +83,8 @@ def _store_accounts(connection: Connection, accounts: set[rows.Account]) -> dict
 
 def _store_measurements(connection: Connection, reports: Sequence[Measurement]) -> None:
     """Give each report to the interval that its task was in at the time."""
-    attempts, stored = _known(connection, {report.task_id for report in reports})
+    attempts, stored, rolled = _known(connection, {report.task_id for report in reports})
     changed: dict[_Name, rows.Measured] = {}
-    closed: set[_Name] = set()
     for report in reports:
         if not (candidates := attempts.get(report.task_id)):
             continue
@@ -97,20 +101,22 @@ def _store_measurements(connection: Connection, reports: Sequence[Measurement]) 
         after = rows.Measured(*(min(LARGEST_AMOUNT, max(pair)) for pair in figures))
         if after != before:
             stored[name] = changed[name] = after
-            if interval.end is not None:
-                closed.add(name)
-    rollups.take_back(connection, closed)
+    rollups.take_back(connection, rolled & changed.keys())
     upsert(connection, measurements, [(*name, *astuple(each)) for name, each in changed.items()], "true")
 
 
 def _known(
     connection: Connection, task_ids: set[str]
-) -> tuple[dict[str, list[Interval]], dict[_Name, rows.Measured]]:
+) -> tuple[dict[str, list[Interval]], dict[_Name, rows.Measured], set[_Name]]:
+    """Each task's intervals, their measurements, and which are in the sums."""
     attempts: dict[str, list[Interval]] = {}
-    stored = {}
-    query = finding.TASKS.where(intervals.c.task.in_([rows.digest(task_id) for task_id in task_ids]))
-    for task in finding.task_records(connection, query.order_by(intervals.c.run, intervals.c.number)):
+    stored, rolled = {}, set()
+    for *columns, is_rolled in connection.execute(_ATTEMPTS, {"tasks": list(map(rows.digest, task_ids))}):
+        task = rows.task_record(*columns)
+        name = (task.interval.run, task.interval.number)
         attempts.setdefault(task.interval.task.id, []).append(task.interval)
         if task.measured:
-            stored[task.interval.run, task.interval.number] = task.measured
-    return attempts, stored
+            stored[name] = task.measured
+        if is_rolled:
+            rolled.add(name)
+    return attempts, stored, rolled

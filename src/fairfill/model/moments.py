@@ -140,7 +140,7 @@ def _timestamp(stamp: re.Match[str], zone: tzinfo) -> int:
         local = local.replace(tzinfo=zone)
         if local.utcoffset() != local.replace(fold=1).utcoffset():
             raise UserError(
-                f"{stamp[0]!r} is ambiguous: clocks change then in {zone}; add an offset, as in {local:%FT%R%z}"
+                f"{stamp[0]!r} is ambiguous: clocks change then in {zone}; add an offset: {local:%FT%R%z}"
             )
     return _moment(local) + int(fraction[:9].ljust(9, "0"))
 

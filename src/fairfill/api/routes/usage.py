@@ -24,7 +24,8 @@ from fairfill.model.usage import DIMENSIONS, LABEL
 MOST_WASTEFUL = 1000
 
 # Reports have threads of their own, so that a few long ones hold up nothing but other reports.
-_REPORTERS = ThreadPoolExecutor(3, "usage")
+# The largest takes half a GiB.
+_REPORTERS = ThreadPoolExecutor(2, "usage")
 _PLACES_IN_LINE = asyncio.Semaphore(32)
 _FILTERS = ("user", "group", "namespace", "queue", "application")
 _PARAMETERS = ("by", "period", "since", "until", "step", "timeZone", *_FILTERS, "waste", "prices", "format")
