@@ -8,6 +8,8 @@ import itertools
 import json
 import os
 import random
+import shlex
+import sys
 import time
 from collections import Counter
 
@@ -15,7 +17,7 @@ import pytest
 
 from tests.agent.conftest import KeptNode
 from tests.support.agent_process import AgentNode
-from tests.support.cgroups import BATCH_CPU, BATCH_MEMORY, SPIN, Scratch, sized_pod
+from tests.support.cgroups import BATCH_CPU, BATCH_MEMORY, Scratch, sized_pod
 from tests.support.kube_objects import NODES, eventually
 from tests.support.needs import needs_programs, needs_root
 
@@ -29,6 +31,8 @@ SWITCHES = ("cpuQosConfig", "cpuBurstConfig", "memoryQosConfig", "networkQosConf
 BUCKETS = ["fairfill-out", "fairfill-in"]
 BATCH = {BATCH_CPU: "900", BATCH_MEMORY: "64Mi"}
 BURST = {"volcano.sh/enable-quota-burst": "true"}
+# Little for this machine, but more than the tiny node has.
+HOG = f"exec {shlex.quote(sys.executable)} -Sc 'import time\nwhile 1: time.sleep(0.02); sum(range(99999))'"
 KINDS = [
     {"qos_class": "Guaranteed", "annotations": BURST},
     {"qos_class": "Burstable"},
@@ -103,7 +107,7 @@ class Story:
 
         self.stop_hog()
         if offline := self.offline():
-            self.hog = n1.scratch.start(chance.choice(offline).main, SPIN, oom_score=800)
+            self.hog = n1.scratch.start(chance.choice(offline).main, HOG, oom_score=800)
         n1.start(wait=chance.random() < 0.9)
         end = time.monotonic() + chance.uniform(0, 1.5)
         while time.monotonic() < end:
@@ -147,7 +151,7 @@ class Story:
         status = node["status"]
         assert not node["spec"].get("taints")
         assert status["capacity"] == status["allocatable"]
-        assert int(status["capacity"].get(BATCH_CPU, 0)) <= 180
+        assert int(status["capacity"].get(BATCH_CPU, 0)) <= 18
         lending = [each["status"] for each in status["conditions"] if each["type"] == "FairfillLending"]
         return lending, {name: amount != "0" for name, amount in status["capacity"].items() if "/" in name}
 
@@ -182,12 +186,10 @@ def reset(story):
 
 def test_kill_9_leaves_nothing_wrong_after_a_restart_a_clean_stop_or_a_reset(cluster, tmp_path, monkeypatch):
     (twin := tmp_path / "twin").mkdir()
-    with AgentNode(cluster, tmp_path, cpu="200m", memory="64Gi") as n1, Scratch(twin) as scratch:
+    with AgentNode(cluster, tmp_path, cpu="20m", memory="64Gi") as n1, Scratch(twin) as scratch:
         monkeypatch.setenv("SYS_FS_PATH", str(scratch.sys_fs))
         n1.isolate()
         story, caught = Story(n1, KeptNode(scratch, twin)), Counter()
-        for each in (n1.scratch, scratch):
-            each.set_weight("", 2000)
         for kill in range(KILLS):
             caught.update(story.run_until_killed())
             # Some kills come on top of the mess that the last one left.

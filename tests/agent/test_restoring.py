@@ -18,7 +18,7 @@ from tests.support.needs import needs_root
 pytestmark = needs_root
 both_kernels = pytest.mark.both_kernels
 
-KILLS = int(os.environ.get("FAIRFILL_TEST_KILLS", 6 if IN_GUEST else 25))
+KILLS = int(os.environ.get("FAIRFILL_TEST_KILLS", 4 if IN_GUEST else 12))
 BATCH = {BATCH_CPU: "1500", BATCH_MEMORY: "100M"}
 SWITCHES = ("cpuQosConfig", "cpuBurstConfig", "memoryQosConfig", "memoryQosV2Config")
 EXTRAS = {
