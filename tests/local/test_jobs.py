@@ -98,12 +98,12 @@ def test_logs_on_a_terminal_keep_colour_but_cannot_control_it(server):
 
 
 def test_a_follower_gets_every_line_of_many_tasks_that_write_more_than_one_answer_holds(server):
-    job = server.submit("seq 200000", "--tasks", 6)
+    job = server.submit("seq -f %099.0f 10000", "--tasks", 6)
 
     lines = server.run("logs", "--follow", job).stdout.splitlines()
 
     for label in (f"[{task}] " for task in range(6)):
-        assert [line[4:] for line in lines if line[:4] == label] == list(map(str, range(1, 200_001)))
+        assert [int(line[4:]) for line in lines if line[:4] == label] == list(range(1, 10_001))
 
 
 def test_a_terminal_shows_a_character_that_came_in_two_pieces(capsysbinary, monkeypatch):

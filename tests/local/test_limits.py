@@ -33,7 +33,7 @@ def server():
 @pytest.fixture
 def blocker(server):
     """Keeps all other jobs waiting. They are cancelled with it."""
-    job = server.submit("sleep 600", "--cpu", 4)
+    job = ask(server.socket, Submit(Program([b"sleep", b"600"], b"/"), millicores=4000), Accepted).id
     yield job
     assert server.run("cancel", job, *server.open_jobs()).returncode == 0
 

@@ -141,6 +141,28 @@ def test_a_second_server_on_the_same_state_is_refused(server):
     assert server.run("submit", "--wait", "true").returncode == 0
 
 
+def test_old_logs_expire_a_damaged_job_is_given_up_and_no_id_is_given_twice(server):
+    recent = server.submit("echo recent", "--wait")
+    running = server.submit(f"echo early; {gated('old')}", "--cpu", 4)
+    damaged, queued = (server.submit("true", "--cpu", 5) for _ in range(2))
+    old, removed = (server.submit("echo old", "--wait", "--time", "1m", "--priority", 1) for _ in range(2))
+    server.stop()
+    jobs, long_ago = server.state / "jobs", time.time() - 31 * 24 * 3600
+    for job in (old, running, queued):
+        os.utime(jobs / job, (long_ago, long_ago))
+    shutil.rmtree(jobs / removed)
+    os.truncate(jobs / "open" / damaged, 20)
+
+    server.start()
+
+    eventually(lambda: f"the logs of {old} have been deleted" in server.run("logs", old).stderr)
+    assert [server.run("logs", job).stdout for job in (recent, running)] == ["recent\n", "early\n"]
+    assert server.submit("true") == f"job-{int(removed[4:]) + 1}"
+    (server.folder / "old.go").touch()
+    server.wait_for(damaged, "Failed")
+    server.wait_for(queued, "Completed")
+
+
 def test_a_restored_backup_still_bills_a_job_that_was_running_then():
     with running_server() as server:
         job = server.submit(gated("long"))
@@ -156,28 +178,3 @@ def test_a_restored_backup_still_bills_a_job_that_was_running_then():
         (task,) = server.wait_for(job)["tasks"]
         assert task["start"] < later["submissionTime"] <= task["end"]
         assert task["estimated"]
-
-
-def test_old_logs_expire_a_damaged_job_is_given_up_and_no_id_is_given_twice():
-    with running_server() as server:
-        recent = server.submit("echo recent", "--wait")
-        running = server.submit(f"echo early; {gated('old')}", "--cpu", 3)
-        damaged, queued = (server.submit("true", "--cpu", 4) for _ in range(2))
-        old, removed = (
-            server.submit("echo old", "--wait", "--time", "1m", "--priority", 1) for _ in range(2)
-        )
-        server.stop()
-        jobs, long_ago = server.state / "jobs", time.time() - 31 * 24 * 3600
-        for job in (old, running, queued):
-            os.utime(jobs / job, (long_ago, long_ago))
-        shutil.rmtree(jobs / removed)
-        os.truncate(jobs / "open" / damaged, 20)
-
-        server.start()
-
-        eventually(lambda: f"the logs of {old} have been deleted" in server.run("logs", old).stderr)
-        assert [server.run("logs", job).stdout for job in (recent, running)] == ["recent\n", "early\n"]
-        assert (removed, server.submit("true")) == ("job-6", "job-7")
-        (server.folder / "old.go").touch()
-        server.wait_for(damaged, "Failed")
-        server.wait_for(queued, "Completed")

@@ -54,23 +54,13 @@ def test_a_client_never_moves_on_to_another_server(tmp_path, monkeypatch):
                 client.connect()
 
 
-def test_a_state_path_may_be_longer_than_a_sockets_address(tmp_path):
-    folder = tmp_path / ("long ?%# é " * 15) / ("x" * 200)
-    folder.mkdir(parents=True)
-    server = Server(folder)
-    server.start()
-    try:
-        job = server.submit("echo fine", "--wait", "--state", server.state, env={"FAIRFILL_STATE": ""})
-        assert server.run("logs", job).stdout == "fine\n"
-    finally:
-        server.close()
-
-
 @needs_root
 @needs_programs("unshare")
 def test_a_job_that_would_fill_the_disk_keeps_its_start_and_end_and_leaves_room_for_others(tmp_path):
+    folder = tmp_path / ("long ?%# é " * 15) / ("x" * 200)  # Also longer than a socket's address may be.
+    folder.mkdir(parents=True)
     small_disk = 'mkdir -p "$0" && mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@"'
-    server = Server(tmp_path, prefix=["unshare", "--mount", "sh", "-c", small_disk, tmp_path / "state/jobs"])
+    server = Server(folder, prefix=["unshare", "--mount", "sh", "-c", small_disk, folder / "state/jobs"])
     server.start()
     try:
         done = server.run("submit", "--tasks", 4, "--wait", "sh", "-c", "seq 1000000; exit 3")
@@ -90,7 +80,9 @@ def test_a_job_that_would_fill_the_disk_keeps_its_start_and_end_and_leaves_room_
         assert f"{dropped:,} bytes of output were dropped" in shown.stderr
         assert "output were dropped" in server.app(job)["tasks"][0]["detail"]
 
-        next_job = server.submit("head -c 1M /dev/zero", "--wait")
+        next_job = server.submit(
+            "head -c 1M /dev/zero", "--wait", "--state", server.state, env={"FAIRFILL_STATE": ""}
+        )
         assert server.run("logs", next_job).stdout == "\0" * 1024**2
     finally:
         server.close()
