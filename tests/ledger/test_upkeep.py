@@ -27,6 +27,7 @@ def run(*words, state, database=None):
 
 
 def fill(ledger):
+    ledger.keep_sample(HOUR, b"\0\xff")
     ledger.write(job(run, run * HOUR, 2 * run * HOUR, resources={"memory": 2**62}) for run in range(30))
     ledger.roll_up()
     ledger.write([job(30, 0, None), job(31, 0, HOUR)], [Measurement("task-31", HOUR, 7, 8)])
@@ -35,7 +36,13 @@ def fill(ledger):
 def contents(*place):
     with Ledger.open(*place, create=False) as ledger:
         report = ledger.report(UsageQuery([0, DAY + 1, 9 * DAY], ["user"]), 5 * DAY)
-        return report, list(ledger.history(AppFilter(user="ann"))), ledger.counts(), ledger.take_over()
+        return (
+            report,
+            list(ledger.history(AppFilter(user="ann"))),
+            ledger.counts(),
+            ledger.samples(0),
+            ledger.take_over(),
+        )
 
 
 @pytest.fixture
