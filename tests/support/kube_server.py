@@ -19,7 +19,7 @@ OUTSIDE_THE_BOOKS = ("Queue file", "Ledger", "Cluster watches", "Scheduler names
 class KubeServer:
     """As a context manager it starts, waits until it schedules, and at the end must have sound books."""
 
-    def __init__(self, folder, kubeconfig, *flags, queues=None):
+    def __init__(self, folder, kubeconfig, *flags, queues=None, program=(FAIRFILL,)):
         folder.mkdir(parents=True, exist_ok=True)
         self.state = folder / "state"
         self.queue_file = folder / "queues.yaml"
@@ -27,7 +27,7 @@ class KubeServer:
         self._log = folder / "server.log"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("FAIRFILL_")}
         self._env = {**inherited, "KUBECONFIG": str(kubeconfig), "NAMESPACE": ""}
-        self._command = [FAIRFILL, "serve", "--kubernetes", "--state", self.state, *flags]
+        self._command = [*program, "serve", "--kubernetes", "--state", self.state, *flags]
         if queues is not None:
             self.queue_file.write_text(queues)
             self._command += ["--queues", self.queue_file]

@@ -42,12 +42,11 @@ async def recover(engine: Engine, view: ClusterView, books: Books, billed: Bille
     for pod in ours:
         if pod.ended and pod.ended.estimated and pod.task.id in restored:
             pod.ended = replace(pod.ended, at=max(pod.ended.at, last_seen))
-        elif pod.task.id in closed:  # If it still runs, its scheduler name was not ours for a while.
+        elif pod.ended and pod.task.id in closed:
+            books.expect_retry(pod)  # Its successor withdraws this, if it has come.
+        elif pod.task.id in closed:  # Its scheduler name was not ours for a while.
             pod.start = last_seen
     await _tell(engine, books, [pod for pod in ours if not pod.ended or pod.task.id in owed])
-    for pod in ours:
-        if pod.ended and pod.task.id in closed:
-            books.expect_retry(pod)
     gone = restored.difference(pod.task.id for pod in ours)
     engine.apply(*(Ended(uid, last_seen, Outcome.DELETED, estimated=True) for uid in gone))
     await _tell(engine, books, [pod for pod in pods if pod.role is not Role.OURS])
