@@ -75,7 +75,7 @@ def application(form: type[Form], view: AppView, now: int) -> Form:
 def with_tasks(shown: Application, view: AppView, diagnosis: Diagnosis | None) -> Application | Extended:
     """Add its allocations and requests. Those of a large application are made only as they are sent."""
     record, running, waiting = view.record, view.running, view.waiting
-    leaving = frozenset(view.leaving)
+    leaving = frozenset(view.leaving) if view.leaving else ()
     if len(running) + len(waiting) <= SLICE_ITEMS:
         shown.allocations = tasks.allocations(record, leaving, running)
         if waiting:
@@ -91,10 +91,15 @@ def with_tasks(shown: Application, view: AppView, diagnosis: Diagnosis | None) -
 
 def _history(closed: Usage, running: Sequence[Interval], now: int) -> ResourceHistory:
     """Rounds each whole sum down once, so that short tasks add up."""
+    groups = _alike(running, now)
+    if len(groups) == 1 and not closed:  # The usual case, which needs no sums.
+        held, where, resources, duration = groups[0]
+        by_type = {where: {name: amount * duration // SECOND for name, amount in resources.items()}}
+        return ResourceHistory(placeholder_resource=by_type) if held else ResourceHistory(by_type)
     usage: Usage = {}
     for kind, by_type in closed.items():
         usage[kind] = {where: sums.copy() for where, sums in by_type.items()}
-    for held, where, resources, duration in _alike(running, now):
+    for held, where, resources, duration in groups:
         sums = usage.setdefault(_HELD if held else _USED, {}).setdefault(where, {})
         for name, amount in resources.items():
             sums[name] = sums.get(name, 0) + amount * duration

@@ -1,14 +1,18 @@
 """Tasks as the wire shows them: allocations, asks and runs."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
+from msgspec import Raw
+
+from fairfill.api.responses import encode
 from fairfill.api.waits import Diagnosis
 from fairfill.client.wire.apps import Allocation, Ask, LogEntry, MeasuredUse, TaskRun, Waiting
 from fairfill.client.wire.cluster import ForeignAllocation
 from fairfill.ledger.rows import TaskRecord
 from fairfill.model.durations import SECOND
 from fairfill.model.records import AppRecord, Interval
-from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, MEMORY, VCORE, total
+from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, MEMORY, VCORE, Resources, total
 from fairfill.model.specs import TaskSpec
 from fairfill.model.views import Cause, Wait
 
@@ -26,30 +30,30 @@ _POD_NAME = "kubernetes.io/meta/podName"
 Remark = tuple[Sequence[LogEntry], bool, bool, bool]
 
 
-def allocations(record: AppRecord, leaving: Container[str], running: Iterable[Interval]) -> list[Allocation]:
-    app_id, rooms = record.spec.id, record.held_rooms
-    groups_with_room = [group for group, (replaced, _) in rooms.items() if replaced] if rooms else ()
-    # The arguments are positional because a list builds tens of thousands of these.
-    return [
-        Allocation(
-            task.id,
-            task.resources,
-            str(task.priority) if task.priority else "0",
-            interval.node,
-            app_id,
-            asked := task.created if task.created < interval.start else interval.start,
-            interval.start,
-            interval.start - asked,
-            _tags(task) or None,
-            task.group,
-            task.placeholder,
-            task.group in groups_with_room and not task.placeholder,
-            task.id in leaving,
-            task.leads,
-        )
-        for interval in running
-        for task in (interval.task,)
-    ]
+def allocations(record: AppRecord, leaving: Collection[str], running: Iterable[Interval]) -> list[Allocation]:
+    """A list makes tens of thousands of these, so the usual one is given the least work."""
+    app_id, found = record.spec.id, []
+    size: Resources | None = None
+    encoded_size: Any = None
+    for interval in running:
+        task, start = interval.task, interval.start
+        if task.resources is not size:
+            size = task.resources
+            encoded_size = Raw(encode(size))
+        priority = str(task.priority) if task.priority else "0"
+        shown = Allocation(task.id, encoded_size, priority, interval.node, app_id, start, start)
+        if task.created < start:
+            shown.request_time, shown.allocation_delay = task.created, start - task.created
+        if task.labels or "/" in task.name:
+            shown.allocation_tags = _tags(task)
+        elif task.name:
+            shown.allocation_tags = {_POD_NAME: task.name}
+        if task.group or task.placeholder or task.leads or leaving:
+            shown.task_group_name, shown.placeholder = task.group, task.placeholder
+            shown.placeholder_used = not task.placeholder and record.held_rooms.get(task.group, (0, 0))[0] > 0
+            shown.preempted, shown.originator = task.id in leaving, task.leads
+        found.append(shown)
+    return found
 
 
 def asks(record: AppRecord, remarks: Mapping[str, Remark], waiting: Iterable[TaskSpec]) -> list[Ask]:
