@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
@@ -73,6 +74,17 @@ def test_a_standby_leaves_the_ledger_alone_and_can_lead_later(on_disk, tmp_path,
         recorder.record(job(1, 0, HOUR))
         asyncio.run(recorder.flush())
         assert (recorder.fenced, recorder.error) == (False, None)
+
+
+def test_upkeep_that_failed_is_soon_tried_again(on_disk, monkeypatch):
+    monkeypatch.setattr(recording, "_UPKEEP_EVERY", 3600)
+    monkeypatch.setattr(recording, "_RETRY_PAUSE", 0.01)
+    with LedgerRecorder(on_disk) as recorder:
+        with monkeypatch.context() as patch:
+            patch.setattr(on_disk, "roll_up", Mock(side_effect=LedgerError("away")))
+            recorder.record(job(1, 0, HOUR))
+            eventually(lambda: recorder.error == "away")
+        eventually(lambda: recorder.error is None)
 
 
 def test_reports_do_not_pile_up_while_the_database_hangs(on_disk):

@@ -42,7 +42,7 @@ def parse_prices(data: bytes, source: str) -> Prices:
         if key == "currency":
             if not isinstance(node.value, str | None) or len(node.text) > 16 or not node.text.isprintable():
                 at.error("must be a short name", "write one such as USD")
-            prices.currency = node.text
+            prices.currency = node.text.strip()
         elif key == "perHour":
             prices.per_hour = _rates(node, at)
         elif key == "instanceTypes":

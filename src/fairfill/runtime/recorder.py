@@ -124,7 +124,12 @@ class LedgerRecorder:
             due = time.monotonic() >= self._upkeep_due or self._unrolled >= _ROLL_UP_AFTER
             # A standby has stored nothing, and must leave the leader's ledger alone.
             if due and self._stored_at and not self._write_error and not stopping:
+                before = time.thread_time()
                 self._upkeep_error = self._attempt(self._keep_up, self._upkeep_error)
+                if self._upkeep_error:  # The health check fails until it has worked again.
+                    self._upkeep_due = time.monotonic() + max(
+                        _RETRY_PAUSE, 10 * (time.thread_time() - before)
+                    )
 
     def _attempt(self, step: Callable[[], None], earlier_error: str | None) -> str | None:
         self._busy_since = time.monotonic()
