@@ -48,7 +48,7 @@ CASES = [
     ("Burstable", "Burstable", 0),
     ("Burstable", "Guaranteed", 0),
 ]
-DEFAULT = "the agent, default settings"
+FILLING = "the agent, CPU watermark 100"
 
 
 def latency(plane, folder):
@@ -69,7 +69,7 @@ def latency(plane, folder):
             p99s, busy = zip(*results, strict=True)
             ratio = statistics.median(p99 / base for p99, base in zip(p99s, alone, strict=True))
             work = f"  {setup}: p99 {min(p99s):.1f} to {max(p99s):.1f} ms, {statistics.median(busy):.0%} busy"
-            met = ratio <= 1.5 and statistics.median(busy) >= 0.95 if setup == DEFAULT else None
+            met = ratio <= 1.5 and statistics.median(busy) >= 0.95 if setup == FILLING else None
             report(work, f"{ratio:.2f}x alone", "1.5x at 95% busy", met)
 
 
@@ -87,12 +87,12 @@ def one_round(node, seed, service_class, hog_class, quiet):
     for _ in range(2 * CPUS):
         scratch.start(pods[-1].main, SPIN)
     yield "Kubernetes' own weights", measure(service, seed)
-    switch(node, on=True)
-    yield DEFAULT, measure(service, seed)
+    switch(node, on=True, watermark="100")
+    yield FILLING, measure(service, seed)
     if hog_class == "BestEffort":
-        switch(node, on=True, watermark="80")
+        switch(node, on=True)
         eventually(lambda: scratch.quota(pods[-1].group))
-        yield "the agent, CPU watermark set to 80", measure(service, seed)
+        yield "the agent, default watermark of 80", measure(service, seed)
     switch(node, on=False)
     for pod in pods:
         node.remove(pod)
@@ -123,7 +123,7 @@ def cost(plane, folder):
             node.scratch.start(pod.main, SPIN)
         as_in_a_pod(node, folder)
         node.start(f"--scheduler=https://127.0.0.1:{server.server_port}", f"--scheduler-ca={plane.ca_file}")
-        switch(node, on=True, watermark="80")
+        switch(node, on=True)
         time.sleep(10)
         agent, start = psutil.Process(node.process.pid), time.monotonic()
         before = sum(agent.cpu_times()[:2])

@@ -47,18 +47,6 @@ def test_the_defaults_are_those_of_volcano_1_13():
     assert policy({"globalConfig": {"cpuThrottlingConfig": {"enable": True}}}).throttle.threshold == 80
 
 
-def test_only_a_cpu_watermark_or_threshold_that_somebody_set_keeps_the_node_from_filling():
-    def has_ceiling(blocks, **options):
-        return policy({"globalConfig": blocks}, **options).throttle.asked_for
-
-    assert not has_ceiling({})
-    assert not has_ceiling(cpu_high(100))
-    assert not has_ceiling(cpu_high(80), labels={"volcano.sh/colocation": "true"})
-    assert has_ceiling(cpu_high(80))
-    assert has_ceiling({"cpuThrottlingConfig": {"enable": True}})
-    assert has_ceiling({}, annotations={"volcano.sh/evicting-cpu-high-watermark": "70"})
-
-
 def test_labels_alone_decide_whether_a_node_takes_part():
     inert = {"globalConfig": {"nodeLabelConfig": {"nodeColocationEnable": True}}}
     assert policy(inert, {}).controls == set()
@@ -217,7 +205,7 @@ def test_a_bad_change_leaves_the_last_good_config_also_after_a_restart(tmp_path)
 @needs_shared
 def test_volcanos_own_default_files_load_without_a_warning():
     old, new = ((SHARED / f"samples/volcano-agent-{age}default.json").read_text() for age in ("2024-", ""))
-    assert policy(old) == policy({"globalConfig": cpu_high(80)})
+    assert policy(old) == policy()
     assert policy(new).controls == {"limits", "cpu-throttle", "oversubscription", "eviction"}
     assert parse(old).warnings == parse(new).warnings == []
 

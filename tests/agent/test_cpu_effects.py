@@ -16,7 +16,6 @@ from tests.support.needs import needs_root
 pytestmark = [needs_root, pytest.mark.both_kernels]
 
 BURST = {"volcano.sh/enable-quota-burst": "true"}
-CEILING = {"evictingConfig": {"evictingCPUHighWatermark": 80}}
 
 
 def spin_on_one_cpu(scratch, *groups):
@@ -98,7 +97,7 @@ def test_busy_offline_work_is_squeezed_and_is_evicted_only_when_online_work_need
         node.add(sized_pod("service", "Burstable")),
         node.add(sized_pod("batch", kind, offline=True)),
     )
-    node.switch_on(**CEILING)
+    node.switch_on()
     node.scratch.start(batch.main, SPIN)
 
     node.until(lambda: sum(node.scratch.stat(g)["nr_throttled"] for g in (batch.group, batch.main)) >= 5)
@@ -113,27 +112,27 @@ def test_busy_offline_work_is_squeezed_and_is_evicted_only_when_online_work_need
     assert node.scratch.quota(batch.group) in (None, 2000), "it has the CPU to shut down"
 
 
-def test_by_default_offline_work_has_a_quota_only_while_priorities_are_not_enough(node):
+def test_on_a_node_that_may_fill_offline_work_has_a_quota_only_while_priorities_are_not_enough(node):
     node.capacity[VCORE] = 200
     service, batch = (node.add(sized_pod(name, "Burstable", name == "batch")) for name in ("web", "batch"))
-    node.switch_on()
+    node.switch_on(evictingConfig={"evictingCPUHighWatermark": 100})
     node.scratch.start(batch.main, SPIN)
     node.until(lambda: node.status().offline[VCORE] > 200)
     assert (node.scratch.quota(batch.group), node.evictions) == (None, [])
 
     unrankable = node.add(sized_pod("proxy", "BestEffort"))
-    node.until(lambda: is_held_under_the_watermark(node, batch))
+    node.until(lambda: node.scratch.quota(batch.group))
     node.keeper.forget(unrankable.pod["metadata"]["uid"])
     node.until(lambda: node.scratch.quota(batch.group) is None)
 
     node.scratch.start(service.main, SPIN)
-    node.until(lambda: node.evictions)
+    node.until(lambda: node.scratch.quota(batch.group) or node.evictions)
 
 
 def test_a_container_can_start_and_a_stopping_agent_lets_go_while_the_pod_is_squeezed(node):
     node.capacity[VCORE] = 200
     batch = node.add(sized_pod("batch", "Guaranteed", offline=True))
-    node.switch_on(**CEILING)
+    node.switch_on()
     node.scratch.start(batch.main, SPIN)
     node.until(lambda: is_held_under_the_watermark(node, batch))
 

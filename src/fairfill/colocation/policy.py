@@ -37,9 +37,6 @@ class ThrottlePolicy(Struct, frozen=True):
     threshold: int | None = None  # Without one, the high watermark alone bounds offline work.
     jitter: int = 1
     recover: int = 10
-    asked_for: bool = (
-        True  # Whether somebody set a threshold or a watermark that keeps the node from filling.
-    )
 
 
 class Policy(Struct, frozen=True):

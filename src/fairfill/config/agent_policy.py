@@ -48,8 +48,7 @@ def policy_for(
     defaults: Fields = DEFAULTS,
 ) -> Policy:
     matching = [fields for selector, fields in config.by_node if selector and selector.matches(labels)]
-    written = config.everywhere | (matching[-1] if matching else {})
-    merged = defaults | written
+    merged = defaults | config.everywhere | (matching[-1] if matching else {})
     number = {name: int(value) for (_, name), value in merged.items() if not isinstance(value, str)}
     oversubscribed = labels.get(OVERSUBSCRIPTION_LABEL) in TRUE
     colocated = oversubscribed or labels.get(COLOCATION_LABEL) in TRUE
@@ -62,13 +61,10 @@ def policy_for(
     threshold = number["cpuThrottlingThreshold"] if Control.CPU_THROTTLE in controls else None
     if controls & {Control.CPU_QOS, Control.EVICTION}:
         controls.add(Control.CPU_THROTTLE)  # Both work by squeezing, with or without a threshold.
-    annotated = _annotated_watermarks(annotations)
-    watermarks = annotated or {
+    watermarks = _annotated_watermarks(annotations) or {
         resource: Watermarks(number[f"evicting{kind}LowWatermark"], number[f"evicting{kind}HighWatermark"])
         for kind, resource in (("CPU", VCORE), ("Memory", MEMORY))
     }
-    is_set = annotated is not None or ("evictingConfig", "evictingCPUHighWatermark") in written
-    has_ceiling = is_set and Control.EVICTION in controls and watermarks[VCORE].high < 100
     types = annotations.get(TYPES_ANNOTATION, str(merged["overSubscriptionConfig", "overSubscriptionTypes"]))
     return Policy(
         controls=frozenset(controls),
@@ -76,10 +72,7 @@ def policy_for(
         lent_percent=lent_percent,
         watermarks=watermarks,
         throttle=ThrottlePolicy(
-            threshold,
-            max(1, number["cpuJitterLimitPercent"]),
-            number["cpuRecoverLimitPercent"],
-            asked_for=has_ceiling or threshold is not None,
+            threshold, max(1, number["cpuJitterLimitPercent"]), number["cpuRecoverLimitPercent"]
         ),
         network=NetworkPolicy(
             number["onlineBandwidthWatermarkPercent"],
