@@ -170,10 +170,7 @@ def test_only_operators_are_told_where_the_ledger_is(tmp_path, monkeypatch):
         assert [(each.status_code, "secret" in each.text) for each in answers] == [(503, True), (503, False)]
 
 
-def test_live_reads_go_on_while_the_database_is_away(tmp_path, postgres, monkeypatch):
-    monkeypatch.setattr(
-        "fairfill.runtime.recorder._UPKEEP_EVERY", 0.2
-    )  # A failed upkeep shows until the next.
+def test_live_reads_go_on_while_the_database_is_away(tmp_path, postgres):
     with running_site(tmp_path, database=postgres.new_database()) as site:
         site.finish("stored")
         site.save()

@@ -40,7 +40,7 @@ def starts(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_waking_lines_one_at_a_time_starts_the_same_tasks_as_waking_all(seed, monkeypatch):
     expected = starts(seed)
-    monkeypatch.setattr("fairfill.core.backlog._CROWD", 0)
+    monkeypatch.setattr("fairfill.core.parking._CROWD", 0)
 
     assert starts(seed) == expected
 

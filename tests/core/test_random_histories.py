@@ -227,7 +227,7 @@ class History:
 @pytest.mark.parametrize("seed", range(HISTORIES))
 def test_no_history_breaks_a_promise(seed, monkeypatch):
     if seed % 3 == 0:  # As if there were very many shapes.
-        monkeypatch.setattr("fairfill.core.backlog._CROWD", 0)
+        monkeypatch.setattr("fairfill.core.parking._CROWD", 0)
     history = History(seed)
     cluster = history.cluster
     for _ in range(80):

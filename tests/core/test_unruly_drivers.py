@@ -101,7 +101,7 @@ class Driver:
 @pytest.mark.parametrize("seed", range(HISTORIES // 2))
 def test_no_events_break_the_books(seed, monkeypatch):
     if seed % 3 == 0:
-        monkeypatch.setattr("fairfill.core.backlog._CROWD", 0)
+        monkeypatch.setattr("fairfill.core.parking._CROWD", 0)
     driver = Driver(seed)
     core, random, answers = Scheduler(driver.config(), Neighbours()), driver.random, []
     for _ in range(150):

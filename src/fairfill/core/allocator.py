@@ -15,6 +15,7 @@ class Allocator:
         self.on_release: list[Callable[[Task, Node], None]] = []
         self._books = books
         self._backlog = backlog
+        self._parking = backlog.parking
 
     def place(self, task: Task) -> None:
         """Have the driver start a task that has been booked."""
@@ -50,15 +51,15 @@ class Allocator:
         """Undo a booking, and wake whatever could use the room."""
         node = self._books.unbook(task)
         self.announce_room(node)
-        self._backlog.ease(task.app.quotas)
+        self._parking.ease(task.app.quotas)
         self._note_move(task.app)
         for listener in self.on_release:
             listener(task, node)
         return node
 
     def announce_room(self, node: Node) -> None:
-        self._backlog.freed_nodes[node] = None
-        self._backlog.stirred = True
+        self._parking.freed_nodes[node] = None
+        self._parking.stirred = True
 
     def take_slot(self, app: App) -> None:
         if app.has_slot:
@@ -76,7 +77,7 @@ class Allocator:
             app.has_slot = False
             for quota in app.quotas:
                 quota.running_apps -= 1
-            self._backlog.ease(app.quotas)
+            self._parking.ease(app.quotas)
 
     def _note_move(self, app: App) -> None:
         app.view = None

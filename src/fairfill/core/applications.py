@@ -144,7 +144,7 @@ class Applications:
 
     def _apply_namespace_quota(self, queue: Queue, spec: AppSpec) -> None:
         if self._books.tree.apply_namespace_quota(queue, spec):
-            self._backlog.eased_quotas[queue] = self._backlog.moved_queues[queue] = None
+            self._backlog.parking.eased_quotas[queue] = self._backlog.moved_queues[queue] = None
             for task in [task for app in queue.apps for task in self._backlog.take_out(app)]:
                 self._backlog.add(task, self._books.now)
 

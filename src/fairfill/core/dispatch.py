@@ -30,6 +30,7 @@ class Dispatcher:
     ) -> None:
         self._books = books
         self._backlog = backlog
+        self._parking = backlog.parking
         self._allocator = allocator
         self._gangs = gangs
         self._holds = holds
@@ -40,17 +41,17 @@ class Dispatcher:
 
     def run(self, limit: float) -> bool:
         """Give whether it ran out of things to place, rather than out of steps."""
-        backlog, holds, decisions = self._backlog, self._holds, self._books.decisions
+        parking, holds, decisions = self._parking, self._holds, self._books.decisions
         preemption, now, refusals = self._preemption, self._books.now, 0
         holds.tidy()
         while len(decisions) + refusals < limit:
-            if backlog.freed_nodes:
+            if parking.freed_nodes:
                 self._stock, self._wasted = None, 0
-            line = backlog.next_line()
+            line = self._backlog.next_line()
             if line is None:
                 # What was placed may be the very neighbour that another task needs.
-                backlog.stirred, self._neighbours_changed = self._neighbours_changed, False
-                if not backlog.stirred:
+                parking.stirred, self._neighbours_changed = self._neighbours_changed, False
+                if not parking.stirred:
                     return True
             elif preemption.due_at <= now and preemption.run_ahead_of(line, limit):
                 self._gangs.regroup()
@@ -58,39 +59,39 @@ class Dispatcher:
             elif not self._try(line):
                 refusals += 1
             else:
-                backlog.sleep_again(self._books.nodes.first)
+                parking.sleep_again(self._books.nodes.first)
                 if holds.active:
                     holds.tidy()
         return False
 
     def _try(self, line: Line) -> bool:
-        books, backlog, holds = self._books, self._backlog, self._holds
+        books, parking, holds = self._books, self._parking, self._holds
         task, shape = line.front, line.shape
         is_gang = line.demand.is_gang
         for quota in line.quotas:
             if line.needs_slot and not quota.has_slot:
-                backlog.wait_for(line, quota, None)
+                parking.wait_for(line, quota, None)
                 return False
             if quota.limited and not shape.fits(quota.free, quota.limited):
-                backlog.wait_for(line, quota, shape)
+                parking.wait_for(line, quota, shape)
                 return False
         ahead: Container[Line] = ()
-        if holds.active or backlog.newly_blocked:
+        if holds.active or parking.newly_blocked:
             if not (is_gang or task.spec.required_node) and books.nodes.first(task.fit) is None:
-                backlog.sleep(line, restless=False)
+                parking.sleep(line, restless=False)
                 return False
             holds.review()
-            if backlog.stirred:
+            if parking.stirred:
                 return False  # A claim has eased, so a line ahead of this one may now fit.
             if holds.active:
                 ahead = holds.ahead_of(line) if is_gang else Ahead(line)
             for quota in line.quotas:
                 if quota.claims and quota.barring_claim(task, ahead, books.now):
-                    backlog.wait_behind_claim(line, quota)
+                    parking.wait_behind_claim(line, quota)
                     return False
         if not (self._place_gang(task, line, ahead) if is_gang else self._place(task, line, ahead)):
             return False
-        if backlog.restless and books.surroundings is not None:
+        if parking.restless and books.surroundings is not None:
             self._neighbours_changed = True
         return True
 
@@ -148,11 +149,11 @@ class Dispatcher:
             )
 
     def _refuse_gang(self, line: Line, steps: int, restless: bool) -> None:
-        self._backlog.gang_ration.spend(steps, self._books.now)
-        self._backlog.sleep(line, restless)
+        self._parking.gang_ration.spend(steps, self._books.now)
+        self._parking.sleep(line, restless)
 
     def _refuse(self, task: Task, line: Line, ahead: Container[Line]) -> None:
-        books, backlog = self._books, self._backlog
+        books, backlog, parking = self._books, self._backlog, self._parking
         has_room = books.has_room(task)
         judge = books.judge(task) if has_room else None
         if (
@@ -160,7 +161,7 @@ class Dispatcher:
             or not has_room
             or (task.judge is not None and line.demand.created == books.now)
         ):
-            backlog.sleep(line, restless=has_room)
+            parking.sleep(line, restless=has_room)
             if judge is not None and judge == task.judge and not (ahead and books.choose(task)):
                 line.demand.refusal = judge, judge.version
             return

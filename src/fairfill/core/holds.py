@@ -45,6 +45,7 @@ class Holds:
         self.active: dict[Queue, Hold] = {}
         self._books = books
         self._backlog = backlog
+        self._parking = backlog.parking
         self._watchers: dict[Task, list[Hold]] = {}  # By the stubborn task that they wait on.
         self._ration = Ration()
         self._steps = 0
@@ -67,7 +68,7 @@ class Holds:
 
     def review(self) -> None:
         """Called only when something may be about to overtake."""
-        now, blocked = self._books.now, self._backlog.newly_blocked
+        now, blocked = self._books.now, self._parking.newly_blocked
         for hold in [hold for hold in self.active.values() if hold.stale]:
             if self._ration.available_at <= now:
                 self._renew(hold)
@@ -94,7 +95,7 @@ class Holds:
                     hold.lapses_at = max(hold.lapses_at, self._books.now + hold.patience)
         for hold in self._watchers.pop(task, ()):
             hold.stubborn = {other: at for other, at in hold.stubborn.items() if at is not node}
-            self._backlog.newly_blocked[hold.line.queue] = None
+            self._parking.newly_blocked[hold.line.queue] = None
 
     def node_changed(self, node: Node) -> None:
         for hold in self.active.values():
@@ -107,10 +108,10 @@ class Holds:
                 self._wake_barred(hold)
 
     def _wake_barred(self, hold: Hold) -> None:
-        self._backlog.stirred = True
+        self._parking.stirred = True
         for quota in hold.line.quotas:
             if quota.waiting and quota.limited:
-                self._backlog.eased_quotas[quota] = None
+                self._parking.eased_quotas[quota] = None
 
     def _pay(self) -> None:
         self._ration.spend(self._steps, self._books.now)
@@ -164,7 +165,7 @@ class Holds:
         self._plan(hold, nodes)
         if hold.until != until or hold.claims.keys() != spaces:
             self._wake_barred(hold)
-            self._backlog.newly_blocked[hold.line.queue] = None
+            self._parking.newly_blocked[hold.line.queue] = None
         if nodes and hold.claims and hold.until is None:
             hold.lapses_at, hold.in_the_way = lapses_at, in_the_way
 
@@ -193,7 +194,7 @@ class Holds:
         if needs is None and books.now < ripe_at:
             cancel(hold.alarm)
             hold.alarm = books.timers.call_at(
-                ripe_at, lambda: self._backlog.newly_blocked.setdefault(task.app.queue)
+                ripe_at, lambda: self._parking.newly_blocked.setdefault(task.app.queue)
             )
             return
         if needs is None:
@@ -260,7 +261,7 @@ class Holds:
     def _lift(self, hold: Hold) -> None:
         self._withdraw(hold)
         self._wake_barred(hold)
-        self._backlog.newly_blocked[hold.line.queue] = None
+        self._parking.newly_blocked[hold.line.queue] = None
 
     def _withdraw(self, hold: Hold) -> None:
         for space, claim in hold.claims.items():

@@ -39,6 +39,7 @@ class Scheduler:
         self._ordering = Ordering(books, self._history)
         self._accounting = accounting = Accounting(books.lanes, self._history)
         self._backlog = backlog = Backlog(books, self._ordering.key)
+        self._parking = backlog.parking
         self._allocator = allocator = Allocator(books, backlog)
         self._apps = Applications(books, backlog, allocator, accounting, self._ordering)
         self._tasks = Tasks(books, backlog, allocator, accounting, self._apps)
@@ -70,7 +71,7 @@ class Scheduler:
         """When `schedule` next has something to do, if no event comes first."""
         if self._has_work:
             return self._books.now
-        moments = (self._preemption.due_at, self._holds.next_lapse(), self._backlog.gangs_due_at)
+        moments = (self._preemption.due_at, self._holds.next_lapse(), self._parking.gangs_due_at)
         return min(self._books.timers.next_moment(), *moments)
 
     def apply(self, happenings: Iterable[Event], now: int) -> None:
@@ -144,7 +145,7 @@ class Scheduler:
             self._gangs.start_clocks()
             if self._preemption.due_at <= books.now:
                 self._preemption.run(limit)
-            self._has_work = self._promises.worth_checking or self._backlog.stirred
+            self._has_work = self._promises.worth_checking or self._parking.stirred
         self._settle()
         return finished
 
@@ -163,7 +164,7 @@ class Scheduler:
         self._backlog.settle()
         if self._holds.active:
             self._holds.tidy()
-            self._has_work = self._has_work or self._backlog.stirred
+            self._has_work = self._has_work or self._parking.stirred
 
     def _handle(self, event: Event) -> None:
         books, tasks = self._books, self._tasks
@@ -199,7 +200,7 @@ class Scheduler:
             case events.ForeignEnded():
                 self._remove_foreign(event.task_id)
             case events.SurroundingsChanged():
-                self._backlog.stirred = True
+                self._parking.stirred = True
             case events.Reconfigured():
                 self._configure(event.config)
             case events.Restored():
@@ -224,7 +225,7 @@ class Scheduler:
         node.occupied += vector
         books.nodes.take(node, vector)
         self._holds.node_changed(node)
-        self._backlog.stirred = True
+        self._parking.stirred = True
         if books.surroundings is not None:
             books.surroundings.add(task, node.spec.name)
 

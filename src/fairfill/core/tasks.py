@@ -220,7 +220,7 @@ class Tasks:
         app = task.app
         self._books.book(task, node)
         self._allocator.confirm(task)
-        self._backlog.stirred = True
+        self._backlog.parking.stirred = True
         self.preemption.watch(app.queue.lineage)
         if app.gang is not None:
             if app.gang.state is GangState.PROMISED:
