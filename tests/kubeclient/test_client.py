@@ -116,10 +116,35 @@ def test_in_a_pod_the_mounted_token_is_read_again_when_it_rotates(cluster, tmp_p
     asyncio.run(story())
 
 
-@pytest.mark.parametrize("text", [None, "", "clusters: [", "current-context: gone"])
-def test_a_bad_kubeconfig_is_named_in_the_error(tmp_path, text):
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "does not exist"),
+        ("", "it is empty"),
+        ("# To do\n", "it is empty"),
+        ("a-token", "expected a mapping"),
+        ("clusters: [", "not a usable kubeconfig"),
+        ("{contexts: null, current-context: ''}", "it has no contexts"),
+        ("contexts: [{name: b}, {name: a}]", "no current context.*one of: a, b"),
+        ("{contexts: [{name: a}], current-context: gone}", "'gone' does not exist.*one of: a"),
+    ],
+)
+def test_a_bad_kubeconfig_is_named_in_the_error_with_the_cause(tmp_path, text, cause):
     path = tmp_path / "config"
     if text is not None:
         path.write_text(text)
-    with pytest.raises(UserError, match=str(path)):
+    with pytest.raises(UserError, match=f"{path}.*{cause}"):
         asyncio.run(credentials.load_credentials(str(path)))
+
+
+def test_several_kubeconfigs_lead_to_the_cluster_that_kubectl_would_use(tmp_path):
+    (tmp_path / "empty").touch()
+    (tmp_path / "unset").write_text("current-context: ''")
+    for name in ("staging", "production"):
+        (tmp_path / name).write_text(
+            f"current-context: {name}\n"
+            f"contexts: [{{name: {name}, context: {{cluster: {name}}}}}]\n"
+            f"clusters: [{{name: {name}, cluster: {{server: 'https://{name}.invalid'}}}}]\n"
+        )
+    paths = ":".join(str(tmp_path / name) for name in ("missing", "empty", "unset", "staging", "production"))
+    assert asyncio.run(credentials.load_credentials(paths)).server == "https://staging.invalid"

@@ -53,14 +53,16 @@ def _in_cluster(previous: Credentials | None) -> Credentials:
 
 
 async def _from_kubeconfig(paths: str) -> Credentials:
-    if not any(os.path.isfile(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
+    files = [path for path in map(os.path.expanduser, paths.split(os.pathsep)) if os.path.isfile(path)]
+    if not files:
         raise UserError(f"no cluster found: {paths} does not exist; set KUBECONFIG, or run in a pod")
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.config import load_kube_config
 
     found = Configuration()
     try:
-        loader = await load_kube_config(paths, client_configuration=found)
+        filled, context = _choose_context(files)
+        loader = await load_kube_config(os.pathsep.join(filled), context, client_configuration=found)
         tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' authorities predate it; kubectl agrees.
         if not found.verify_ssl:
@@ -77,3 +79,22 @@ async def _from_kubeconfig(paths: str) -> Credentials:
         server_name=found.tls_server_name,
         proxy=found.proxy,
     )
+
+
+def _choose_context(files: list[str]) -> tuple[list[str], str]:
+    """The files that are not empty, and kubectl's context: the first named. The library takes the last."""
+    import yaml
+
+    configs = {file: config for file in files if (config := yaml.safe_load(Path(file).read_bytes()))}
+    if not configs:
+        raise ValueError("it is empty; set KUBECONFIG to the file that kubectl uses")
+    if not all(isinstance(config, dict) for config in configs.values()):
+        raise ValueError("expected a mapping with clusters, contexts and users")
+    names = {str(each.get("name")) for config in configs.values() for each in config.get("contexts") or ()}
+    if not names:
+        raise ValueError("it has no contexts; set KUBECONFIG to the file that kubectl uses")
+    current = next(filter(None, (config.get("current-context") for config in configs.values())), None)
+    if current not in names:
+        cause = f"its current context {current!r} does not exist" if current else "it has no current context"
+        raise ValueError(f"{cause}; run `kubectl config use-context` with one of: {', '.join(sorted(names))}")
+    return list(configs), current
