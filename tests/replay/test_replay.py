@@ -164,6 +164,19 @@ def test_runs_are_compared_side_by_side_per_queue(log, tmp_path):
     assert [each["queues"]["root.queue1"]["meanWaitSeconds"] for each in runs] == [50, 0]
 
 
+def test_the_page_replaces_only_a_page_and_its_path_is_checked_before_the_run(tmp_path):
+    log, page = tmp_path / "log.swf", tmp_path / "page.html"
+    log.write_text(text := "; MaxProcs: 1\n1 0 0 10 1\n")
+    page.write_text("an earlier report")
+
+    for path, cause in ((log, "exists already"), (tmp_path / "gone/page.html", "there is no folder")):
+        done = command(log, "--html", path)
+        assert (done.returncode, done.stdout, cause in done.stderr) == (1, "", True)
+    assert log.read_text() == text
+    assert command(log, "--html", page).returncode == 0
+    assert page.read_text().startswith("<!doctype html>")
+
+
 def test_a_missing_log_is_one_line(tmp_path):
     done = command(tmp_path / "gone.swf")
     assert (done.returncode, done.stdout) == (1, "")

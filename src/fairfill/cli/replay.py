@@ -61,6 +61,8 @@ def replay(
 
     # A replay keeps nearly all that it makes, so the usual rate of collection only rescans it.
     gc.set_threshold(200_000, 50, 100)
+    if html:
+        _check_page_path(html)
     scenarios = _scenarios(queues or [], nodes or [], policy or [])
     errors = Console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
@@ -83,6 +85,17 @@ def replay(
             note(line)
     if html:
         _write_page(html, "the ledger" if "://" in trace else Path(trace).name, runs)
+
+
+def _check_page_path(path: Path) -> None:
+    """Before the runs, which may be long. A slip must not replace a log, a ledger or a queue file."""
+    try:
+        if not path.parent.is_dir():
+            raise UserError(f"{path}: there is no folder {path.parent}")
+        if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
+            raise UserError(f"{path} exists already, and --html replaces only .html files; name another")
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def _write_page(path: Path, title: str, results: "list[Result]") -> None:
