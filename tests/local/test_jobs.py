@@ -198,6 +198,19 @@ def test_a_job_that_cannot_run_is_told_so_at_once(server, flags, told):
     assert told not in server.run("apps", "--status", "failed", "--json").stdout
 
 
+def test_labels_are_shown_and_ones_that_would_bill_the_wrong_team_are_refused(server):
+    for labels, cause in (
+        (["--label", "team=ads,project=x"], "give each its own --label"),
+        (["--label", "team=ads", "--label", "team=ml"], "'team' is given as both 'ads' and 'ml'"),
+    ):
+        done = server.run("submit", *labels, "--", "true")
+        assert (done.returncode, done.stdout, cause in done.stderr) == (1, "", True)
+
+    job = server.submit("true", "--label", "team=R, D", "--label", "sweep=lr=1,n=2", "--name", "a,b=c")
+
+    assert " team=R, D, sweep=lr=1,n=2\n" in server.run("app", job).stdout
+
+
 def test_the_command_and_environment_stay_out_of_the_api_and_are_forgotten(server):
     job = server.submit("test -n secret-argument", "--wait", "--name", "<b>x", env={"TOKEN": "secret-value"})
 

@@ -114,6 +114,7 @@ def _facts(shown: "ApplicationDetail") -> list[tuple[str, str]]:
         ("User", shown.user + (f" ({', '.join(shown.groups)})" if shown.groups else "")),
         ("Queue", shown.queue_name),
         ("Namespace", shown.namespace),
+        ("Labels", ", ".join(f"{key}={value}" for key, value in shown.labels.items() if key != "name")),
         ("Submitted", local_time(shown.submission_time)),
         ("Finished", local_time(shown.finished_time)),
         ("Waited", format_duration(shown.wait_time)),
@@ -128,7 +129,6 @@ def _facts(shown: "ApplicationDetail") -> list[tuple[str, str]]:
 
 
 def _resource_seconds(sums: dict[str, int]) -> str:
-
     return ", ".join(f"{amount}-seconds" for amount in amounts(sums).split(", ") if amount)
 
 

@@ -1,6 +1,7 @@
 """`fairfill submit`."""
 
 import os
+import re
 import resource
 import shutil
 import sys
@@ -86,7 +87,7 @@ def submit(
         offline=offline,
         priority=_within("--priority", priority, -jobs.MAX_PRIORITY, jobs.MAX_PRIORITY),
         reruns=0 if no_rerun else _within("--reruns", reruns, 0, jobs.MAX_RERUNS),
-        labels=_labels([*(label or ()), *([f"name={name}"] if name else ())]),
+        labels=_labels(label or [], name),
     )
     jobs.await_server(server, SECONDS_FOR_A_SERVER_TO_START)
     try:
@@ -121,17 +122,23 @@ def _within(option: str, number: int, least: int, most: int) -> int:
     return number
 
 
-def _labels(pairs: list[str]) -> dict[str, str]:
+def _labels(given: list[str], name: str | None) -> dict[str, str]:
     from fairfill.client.jobs import MAX_LABELS, MAX_TEXT
 
-    labels = {}
+    for pair in given:
+        # kubectl's form. Taken as one label, it would bill a team called "ads,project=x".
+        if re.match(r"[^=]+=[^=,]*, ?[\w./-]+=", pair):
+            raise UserError(f"--label: {pair[:40]!r} looks like several labels; give each its own --label")
+    pairs = [*given, f"name={name}"] if name else given
+    labels: dict[str, str] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
         if not (key and equals):
             raise UserError(f"--label: write {pair[:40]!r} as KEY=VALUE")
         if max(len(key), len(value)) > MAX_TEXT or len(pairs) > MAX_LABELS:
             raise UserError(f"a job may have {MAX_LABELS} labels, and a name or label {MAX_TEXT} characters")
-        labels[key] = value
+        if labels.setdefault(key, value) != value:
+            raise UserError(f"--label: {key!r} is given as both {labels[key]!r} and {value!r}")
     return labels
 
 
