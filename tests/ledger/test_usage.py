@@ -227,6 +227,14 @@ def test_a_bill_says_what_it_counted_as_free_or_estimated(billed, prices, form):
     assert "The end of 1 of the tasks is estimated" in notes
 
 
+def test_a_bill_by_a_label_that_nothing_has_says_so(billed):
+    def notes(period, by):
+        return " ".join(billed.get(USAGE, period=period, by=by).get("notes", []))
+
+    assert "None of this work has the label 'taem'." in notes("2026-05", "queue,label:taem")
+    assert "label" not in notes("2026-05", "label:project") + notes("2020-01", "label:taem")
+
+
 def test_a_misspelt_instance_type_gives_no_bill(site, prices):  # noqa: F811
     kinds = ["p4d.24xlarge", "m5.large"]
     site.ledger.write(job(run, MAY, MAY + HOUR, instance_type=kind) for run, kind in enumerate(kinds))

@@ -17,7 +17,7 @@ from fairfill.model.moments import Step, edges, format_moment, parse_span, parse
 from fairfill.model.prices import Prices, plain
 from fairfill.model.resources import PODS
 from fairfill.model.search import AppFilter
-from fairfill.model.usage import Report, Totals, UsageQuery, Waste, parse_dimensions
+from fairfill.model.usage import LABEL, Report, Totals, UsageQuery, Waste, parse_dimensions
 
 
 class Question(Struct, frozen=True):
@@ -48,7 +48,7 @@ def answer(ledger: Ledger, question: Question, servers_prices: Prices | None, no
         prices, notes = None, [f"Costs are left out, because {mistake}."]
         report = ledger.report(replace(query, prices=None), now)
     unpriced = _unpriced(report, prices) if prices else []
-    notes += _doubts(report, prices, unpriced)
+    notes += _doubts(report, by, prices, unpriced)
     times = [format_moment(cut, zone) for cut in cuts]
     return UsageReport(
         start=times[0],
@@ -111,7 +111,10 @@ def _unpriced(report: Report, prices: Prices) -> list[str]:
     return sorted({resource for resources in free for resource in resources} - {PODS})
 
 
-def _doubts(report: Report, prices: Prices | None, unpriced: list[str]) -> Iterator[str]:
+def _doubts(report: Report, by: list[str], prices: Prices | None, unpriced: list[str]) -> Iterator[str]:
+    for name in by:
+        if name.startswith(LABEL) and report.rows and not any(row.key.get(name) for row in report.rows):
+            yield f"None of this work has the label {name.removeprefix(LABEL)!r}. Its name must be exact."
     if unpriced:
         yield f"Counted as free, for want of a price: {', '.join(unpriced)}."
     if prices and (unnamed := _unnamed_types(report, prices)):
