@@ -45,7 +45,7 @@ async def describe(backend: Backend, caller: Caller, view: AppView, skipped: int
         if (number := each.interval.number) in page:
             runs[number] = replace(each, interval=running.get(number, each.interval))
     if len(runs) < len(page) and not shown.incomplete:
-        shown.incomplete = "the details of old tasks have been dropped, as --keep-tasks asks"
+        shown.incomplete = "the details of old tasks have been dropped, by --keep-tasks or `ledger prune`"
     listed = [runs[number] for number in sorted(runs)]
     shown.tasks = [tasks.task_run(each) async for each in paced(listed)]
     shown.measured = tasks.measured_use(listed)
