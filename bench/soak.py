@@ -42,7 +42,7 @@ def mebibytes_each_minute(site: Site, minutes: int) -> list[float]:
         site.send(*exits, *running[-1])
         assert site.scheduler.views.started_at(running[-1][-1].tasks[-1].id) == site.now
         if second % 5 == 4:  # As the ledger would keep up, in real time.
-            site.save()
+            site.wait(site.recorder.flush())
         if second % 60 == 59:
             assert all(site.ask(path).is_success for path in READS)
             sizes.append(psutil.Process().memory_info().rss / 2**20)
