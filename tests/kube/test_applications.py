@@ -23,7 +23,7 @@ def started(server):
         app["applicationID"]: (
             app["user"],
             app["queueName"],
-            {task["name"].partition("/")[2] for task in app["tasks"] if task.get("start")},
+            {task["name"].partition("/")[2] for task in app.get("tasks", ()) if task.get("start")},
         )
         for app in apps
     }

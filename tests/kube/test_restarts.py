@@ -83,7 +83,7 @@ def test_when_the_history_is_gone_too_a_deleted_pod_is_billed_to_the_last_record
 def scheduler_holds(server, node_name):
     running = {each["allocationKey"] for each in server.node(node_name)["allocations"]}
     apps = (server.app(app["applicationID"]) for app in server.get("/ws/v1/apps"))
-    return {task["name"] for app in apps for task in app["tasks"] if task["taskId"] in running}
+    return {task["name"] for app in apps for task in app.get("tasks", ()) if task["taskId"] in running}
 
 
 @pytest.mark.parametrize("after_shadowing", [False, True])

@@ -81,9 +81,15 @@ def test_a_window_that_ends_where_it_begins_is_explained():
         parse_window("2027-01", "2027-01", PARIS, NOW)
 
 
-@pytest.mark.parametrize("name", ["EST", "Mars/Olympus", "../../etc/passwd", "+25:00", ""])
+@pytest.mark.parametrize("name", ["Mars/Olympus", "../../etc/passwd", "+25:00", ""])
 def test_an_unknown_or_misleading_zone_is_refused(name):
     with pytest.raises(UserError, match="not a time zone"):
+        parse_zone(name)
+
+
+@pytest.mark.parametrize("name", ["EST", "CET"])
+def test_a_zone_that_leaves_summer_time_in_doubt_is_refused(name):
+    with pytest.raises(UserError, match="summer time"):
         parse_zone(name)
 
 

@@ -77,8 +77,10 @@ class Database:
             if create and not path.exists():
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 path.touch(0o600)  # SQLite gives its side files the same mode.
-            if not path.exists():
-                raise LedgerError(f"there is no ledger at {path}; `fairfill serve` starts one")
+            try:
+                path.stat()  # From Python 3.14, `exists` would take a lack of permission for absence.
+            except (FileNotFoundError, NotADirectoryError):
+                raise LedgerError(f"there is no ledger at {path}; `fairfill serve` starts one") from None
             if not os.access(path, os.R_OK):
                 raise LedgerError(f"the ledger at {path} belongs to another user")
             return cls(_sqlite_engine(path), str(path), path)._checked(create)

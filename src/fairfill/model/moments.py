@@ -52,7 +52,9 @@ def parse_zone(name: str) -> tzinfo:
         if name.startswith(("+", "-")):
             return datetime.fromisoformat(f"1970-01-01T00:00{name}").tzinfo or UTC
     # EST and its like are in the database, but never change to summer time as those who type them expect.
-    if "/" not in name or name.lower() not in _zone_names():
+    if "/" not in name and name.lower() in _zone_names():
+        raise UserError(f"{name!r} may or may not mean summer time too; name a place, such as Europe/Paris")
+    if name.lower() not in _zone_names():
         raise UserError(f"{name[:40]!r} is not a time zone; write one such as UTC, Europe/Paris or +05:30")
     return ZoneInfo(_zone_names()[name.lower()])
 
