@@ -221,3 +221,9 @@ def test_other_names_are_refused_for_our_scheduler_which_would_not_cap_or_bill_t
 
 def test_a_reset_with_the_wrong_state_folder_claims_nothing(n1):
     assert "No cgroup was restored" in n1.reset().stderr
+
+
+def test_a_misspelt_node_is_named_in_the_log(cluster, tmp_path):
+    with AgentNode(cluster, tmp_path) as n1:
+        n1.start("--node=n11")
+        eventually(lambda: "there is no node n11 yet; check --node" in n1.log())

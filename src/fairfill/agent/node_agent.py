@@ -207,6 +207,8 @@ class NodeAgent:
             self._network.want(network, bandwidth, list(self._workloads.values()))
 
     async def _keep(self) -> None:
+        if self._node is None:
+            log.warning("there is no node %s yet; check --node or KUBE_NODE_NAME", self._options.node)
         while self._node is None:
             await asyncio.sleep(TICK_SECONDS)
         self._keeper.tick()
