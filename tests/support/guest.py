@@ -16,7 +16,10 @@ CHANNEL = 9  # The file descriptor on which the guest's program talks to the hos
 HOST_ADDRESS = "10.0.2.2"  # The host's loopback, as a guest with `network=True` reaches it.
 GUEST_ADDRESS = "10.0.2.15"
 
+# The kernel patches its own scheduler when the first CPU quota comes and when the last goes, which can freeze
+# an emulated machine whose other CPU is busy. So one quota stays from the start.
 START = """
+mkdir /sys/fs/cgroup/idle && echo 100000 > /sys/fs/cgroup/idle/cpu.max
 export FAIRFILL_TEST_GUEST=1 HOME=/root LANG=C.UTF-8 PATH={path} CI={ci}
 cd {cwd}
 until [ -e /dev/vport*p1 ]; do sleep 0.1; done
