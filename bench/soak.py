@@ -44,6 +44,7 @@ def mebibytes_each_minute(site: Site, minutes: int) -> list[float]:
         if second % 5 == 4:  # As the ledger would keep up, in real time.
             site.wait(site.recorder.flush())
         if second % 60 == 59:
+            site.wait(site.backend.survey())  # A chore that goes by the real clock.
             assert all(site.ask(path).is_success for path in READS)
             sizes.append(psutil.Process().memory_info().rss / 2**20)
     return sizes

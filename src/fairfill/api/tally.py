@@ -4,13 +4,13 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Container, Sequence
 
-from fairfill.model.durations import HOUR, SECOND
+from fairfill.model.durations import MINUTE, SECOND
 from fairfill.model.records import AppState, Interval, Outcome, UsageKind
 
 WAIT_SECONDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 STEP_MILLISECONDS = (0.1, 1, 10, 100, 1000, 10_000)
 # Long enough for Prometheus to have read the last counts of a queue that has gone.
-KEEP_UNUSED = HOUR
+KEEP_UNUSED = 10 * MINUTE
 
 
 class Histogram:
