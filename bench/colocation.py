@@ -36,7 +36,7 @@ ONE_CORE = {"cpu": "1", "memory": "256Mi"}
 ALL_CORES = {"cpu": str(CPUS), "memory": "256Mi"}
 SERVICES = {"Guaranteed": {"requests": ONE_CORE, "limits": ONE_CORE}, "Burstable": {"requests": ONE_CORE}}
 HOGS = {
-    "BestEffort": {"requests": {BATCH_CPU: "1000"}},
+    "BestEffort": {},  # One that borrowed would be recalled while the agent is switched off.
     "Burstable": {"requests": ONE_CORE},
     "Guaranteed": {"requests": ALL_CORES, "limits": ALL_CORES},
 }

@@ -53,34 +53,35 @@ def mixed_pod(i):
     return plain_pod(i, **rules[i // 10 % 3])
 
 
-async def throughput(folder, node_count, pod_count, make_pod=plain_pod, kind="pods"):
+async def throughput(folder, node_count, pod_count, make_pod=plain_pod, kind="pods", rounds=1):
     await seed(folder / "seed", nodes(node_count), map(make_pod, range(pod_count)))
-    work, rates = f"Bind {pod_count:,} {kind} on {node_count:,} nodes", []
-    for name, scheduler in SCHEDULERS.items():
-        with copy_of(folder / "seed", folder / name) as plane:
-            running = scheduler(plane)
-            async with session_for(plane) as session, bindings(session) as more:
-                launched = time.perf_counter()
-                with running as process:
-                    watched = (process, plane.apiserver, plane.etcd)
-                    first, before = (await more(1))[0], cpu_seconds(*watched)
-                    last, after = (await more(pod_count - 1))[-1], cpu_seconds(*watched)
-                    events, written = await events_written(session, pod_count)
-                    peak = peak_mebibytes(process)
-        rates.append(pod_count / (last - first))
-        cpu = " + ".join(f"{end - start:.1f}" for start, end in zip(before, after, strict=True))
-        report(f"{work}: {name}, first to last", f"{rates[-1]:,.0f} pods/s")
-        report(
-            "  from launch: last binding; last event", f"{last - launched:.1f} s; {written - launched:.1f} s"
-        )
-        report("  events written; peak memory", f"{events:,}; {peak:,.0f} MiB")
-        report("  CPU while binding: scheduler + API server + etcd", f"{cpu} s")
-    report(
-        f"{work}: Fairfill against kube-scheduler",
-        f"{rates[1] / rates[0]:.2f}x",
-        "2x",
-        rates[1] >= 2 * rates[0],
-    )
+    work, ratios = f"Bind {pod_count:,} {kind} on {node_count:,} nodes", []
+    for number in range(rounds):
+        rates = []
+        for name, scheduler in SCHEDULERS.items():
+            with copy_of(folder / "seed", folder / f"{name}-{number}") as plane:
+                rates.append(await bind_all(plane, scheduler(plane), pod_count, f"{work}: {name}"))
+        ratios.append(rates[1] / rates[0])
+    ratio, each = statistics.median(ratios), ", ".join(f"{ratio:.1f}" for ratio in ratios)
+    measured = f"{ratio:.2f}x" + (f" ({each})" if rounds > 1 else "")
+    report(f"{work}: Fairfill against kube-scheduler", measured, "2x", ratio >= 2)
+
+
+async def bind_all(plane, scheduler, pod_count, work):
+    async with session_for(plane) as session, bindings(session) as more:
+        launched = time.perf_counter()
+        with scheduler as process:
+            watched = (process, plane.apiserver, plane.etcd)
+            first, before = (await more(1))[0], cpu_seconds(*watched)
+            last, after = (await more(pod_count - 1))[-1], cpu_seconds(*watched)
+            events, written = await events_written(session, pod_count)
+            peak = peak_mebibytes(process)
+    cpu = " + ".join(f"{end - start:.1f}" for start, end in zip(before, after, strict=True))
+    report(f"{work}, first to last", f"{pod_count / (last - first):,.0f} pods/s")
+    report("  from launch: last binding; last event", f"{last - launched:.1f} s; {written - launched:.1f} s")
+    report("  events written; peak memory", f"{events:,}; {peak:,.0f} MiB")
+    report("  CPU while binding: scheduler + API server + etcd", f"{cpu} s")
+    return pod_count / (last - first)
 
 
 async def latency(folder, warm_up=20, count=600):
@@ -135,7 +136,8 @@ async def memory(folder, node_count=5000, running=145_000, waiting=5000):
 
 
 ROWS = {
-    "small": lambda folder: throughput(folder, 500, 5000),
+    # It is over in three seconds, so one run varies too much.
+    "small": lambda folder: throughput(folder, 500, 5000, rounds=5),
     "large": lambda folder: throughput(folder, 2000, 10_000),
     "latency": latency,
     "mix": lambda folder: throughput(folder, 500, 5000, mixed_pod, "mixed pods"),
