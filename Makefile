@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+# These run beside the cluster's tests, and are over before those that measure the kernel's CPU shares.
+BESIDE := $(addprefix tests/,api cli colocation config constraints core ledger replay)
+CLUSTER := $(addprefix tests/,install kube kubeclient)
+OTHERS := $(filter-out $(BESIDE) $(CLUSTER),$(sort $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py)))))
+
+.PHONY: demo test test-beside test-systems lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(MAKE) --no-print-directory --jobs 2 --keep-going test-systems test-beside
+
+test-systems:
+	$(BIN)/pytest $(CLUSTER) $(OTHERS)
+
+test-beside:
+	@report=$$($(BIN)/pytest --quiet $(BESIDE) 2>&1); status=$$?; printf '\n%s\n' "$$report"; exit $$status
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
