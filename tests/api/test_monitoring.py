@@ -131,6 +131,17 @@ def test_usage_counters_include_running_tasks_and_never_fall(site):
     assert metric(site, "fairfill_task_runs_total", outcome="evicted") == 1
 
 
+def test_a_queue_that_has_gone_keeps_its_metrics_for_ten_minutes(site):
+    site.finish("brief", queue="root.pop-up")
+    shown = []
+    for seconds in 590, 20:
+        site.advance(seconds)
+        site.wait(site.backend.survey())
+        shown.append("root.pop-up" in site.ask("/ws/v1/metrics").text)
+
+    assert shown == [True, False]
+
+
 def test_waits_are_counted_when_they_end_and_shown_while_they_last(site):
     site.submit("first", cores=8)
     site.submit("second", cores=8)

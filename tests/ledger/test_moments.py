@@ -65,6 +65,7 @@ def test_dates_are_taken_as_people_type_them(texts, start, end):
         ("2027-01-31T09.5", "not a date"),
         ("2027-01-31T09:30.5", "not a date"),
         ("2027-02-30", "not a date"),
+        ("2027-01-31T09:00:00 05:30", "write \\+ as %2B"),
         ("202701", "not a date"),
         ("7", "not a date"),
         ("", "not a date"),

@@ -77,7 +77,8 @@ def parse_span(text: str, zone: tzinfo, now: int) -> tuple[int, int]:
     try:
         start, end = _span(text.strip(), zone, now)
     except (ValueError, OverflowError):
-        raise UserError(f"{text[:40]!r} is not a date; {_EXAMPLES}") from None
+        advice = "in a URL, write + as %2B" if re.search(r":\d\d \d\d:?\d\d$", text[:60]) else _EXAMPLES
+        raise UserError(f"{text[:40]!r} is not a date; {advice}") from None
     if not -DAY <= start <= _LATEST:
         raise UserError(f"{text[:40]!r} is out of range; dates run from 1970 to 2199")
     return start, end
