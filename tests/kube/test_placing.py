@@ -145,3 +145,12 @@ def test_nothing_is_lent_on_a_node_whose_agent_has_gone_quiet(scheduler, work):
 
     work.cluster.patch(f"{NODES}/n/status", {"status": {"conditions": [heartbeat(age=0)]}}, "strategic")
     work.until_bound("borrows", "offline")
+
+
+def test_a_condition_counts_lent_cpu_as_the_pod_does(scheduler, work):
+    work.add_nodes(node("n", extra={BATCH_CPU: "200"}))
+    work.create(member("millicores", "p", cpu=None, extra={BATCH_CPU: "500"}))
+
+    message = work.until_told("p", "Unschedulable")
+    assert f"take 500 {BATCH_CPU}" in message and f"at most 200 {BATCH_CPU}" in message
+    assert "take 0.5 lent vcore" in scheduler.app("millicores")["waiting"][0]["message"]

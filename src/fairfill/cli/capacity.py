@@ -87,10 +87,10 @@ def _queue_rows(queue: "Queue") -> Iterator[tuple[object, ...]]:
 
 
 def _share(node: "Node", name: str) -> str:
-    from fairfill.model.resources import format_amount
+    from fairfill.model.resources import format_plainly
 
     taken, capacity = node.allocated.get(name, 0) + node.occupied.get(name, 0), node.capacity.get(name, 0)
-    return f"{format_amount(name, taken)}/{format_amount(name, capacity)}" if taken or capacity else ""
+    return f"{format_plainly(name, taken)}/{format_plainly(name, capacity)}" if taken or capacity else ""
 
 
 def _use(node: "Node") -> str:

@@ -13,7 +13,7 @@ from fairfill.core.queues import Queue
 from fairfill.core.shortage import Shortage, Verdict, reserved
 from fairfill.core.spaces import Account, Quota
 from fairfill.core.work import App, GangState, Task
-from fairfill.model.resources import format_amount
+from fairfill.model.resources import BATCH_CPU, format_amount
 from fairfill.model.text import plural
 from fairfill.model.views import Cause, Wait
 
@@ -144,16 +144,18 @@ class Explainer:
         spent = self._spent.get(quota, 0)
         too_large = shape.lacks(quota.limit, quota.limited)
         name = lanes.names(too_large or shape.lacks(quota.free - spent, quota.limited))[0]
-        need, limit, used, ahead = (
-            format_amount(name, lanes.unpack(vector).get(name, 0))
-            for vector in (shape.vector, quota.limit, quota.used, spent)
+        unit = f" {name}" if name == BATCH_CPU else ""  # So that `with_plain_names` finds every amount.
+        limit, used, ahead = (
+            format_amount(name, lanes.unpack(vector).get(name, 0)) + unit
+            for vector in (quota.limit, quota.used, spent)
         )
+        need = format_amount(name, shape.resources[name])
         is_account = isinstance(quota, Account)
         message = f"{_subject(task)} needs {need} {name}, and {quota.label} has a "
         message += f"{'limit' if is_account else 'maximum'} of {limit}"
         if not too_large:
             message += f", with {used} in use" + (
-                f" and {ahead} asked for by tasks ahead" if ahead != "0" else ""
+                f" and {ahead} asked for by tasks ahead" if ahead != f"0{unit}" else ""
             )
         return (Cause.USER_LIMIT if is_account else Cause.QUEUE_MAX, message, bool(too_large))
 

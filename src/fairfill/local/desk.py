@@ -30,7 +30,17 @@ from fairfill.local.runner import Runner
 from fairfill.local.store import JobRecord, Result
 from fairfill.model.errors import UserError
 from fairfill.model.events import Submitted
-from fairfill.model.resources import BATCH_CPU, GPU, LENT, MEMORY, PODS, VCORE, Resources, format_amount
+from fairfill.model.resources import (
+    BATCH_CPU,
+    GPU,
+    LENT,
+    MEMORY,
+    PODS,
+    VCORE,
+    Resources,
+    format_amount,
+    format_plainly,
+)
 from fairfill.model.views import Cause
 
 # For each user, so that nobody can exhaust the server's memory or disk.
@@ -141,7 +151,7 @@ class Desk:
                 has = "lends at most" if name in LENT.values() else "has"
                 return (
                     f"this job can never fit: it needs {_in_words(name, asked)}, "
-                    f"and this machine {has} {format_amount(name, most.get(name, 0))}"
+                    f"and this machine {has} {format_plainly(name, most.get(name, 0))}"
                 )
         cause = scheduler.never_fits(job.id, self._engine.now())
         return cause and f"this job can never fit: {cause}"
@@ -158,7 +168,7 @@ class Desk:
 
 
 def _in_words(resource: str, amount: int) -> str:
-    number = format_amount(resource, amount)
+    number = format_plainly(resource, amount)
     if resource not in _NOUNS:
         return f"{number} of memory"
     return f"{number} {_NOUNS[resource]}{'' if number == '1' else 's'}"

@@ -28,6 +28,7 @@ _SUFFIXES: dict[str, Fraction | int] = {
 _QUANTITY = re.compile(
     r"\+?((?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?) *([A-Za-z]*)"
 )
+_LENT_MILLICORES = re.compile(rf"\b[0-9]{{1,30}}(?= {re.escape(BATCH_CPU)})")
 
 
 @lru_cache(maxsize=4096)
@@ -63,13 +64,19 @@ def total(parts: Iterable[Resources]) -> dict[str, int]:
 
 
 def format_amount(resource: str, amount: int) -> str:
-    if resource in (VCORE, BATCH_CPU):
+    """As pods and queue files write it, which for BATCH_CPU is in millicores."""
+    if resource == VCORE:
         return _trimmed(amount / 1000, 3)
     if resource.endswith(("memory", "storage")) or resource.startswith("hugepages-"):
         for suffix, size in reversed(_BINARY.items()):
             if abs(amount) >= size:
                 return _trimmed(amount / size, 2) + suffix
     return str(amount)
+
+
+def format_plainly(resource: str, amount: int) -> str:
+    """For a place that calls BATCH_CPU cores."""
+    return format_amount(VCORE if resource == BATCH_CPU else resource, amount)
 
 
 def format_resources(resources: Resources) -> str:
@@ -82,6 +89,7 @@ def format_resources(resources: Resources) -> str:
 
 def with_plain_names(text: str) -> str:
     """`lent vcore` and `lent memory`, in place of the names that pods ask for them by."""
+    text = _LENT_MILLICORES.sub(lambda found: format_amount(VCORE, int(found[0])), text)
     return text.replace(BATCH_CPU, f"lent {VCORE}").replace(BATCH_MEMORY, f"lent {MEMORY}")
 
 
