@@ -49,7 +49,8 @@ class Server(NamedTuple):
             if state or os.environ.get("FAIRFILL_STATE"):
                 raise
             return Client(DEFAULT_URL, token, ca, if_absent=f"{error}, or name one with --server")
-        return Client(address.url, token if token_file else address.token, pinned=address.certificate)
+        token = token if token_file else address.token or token
+        return Client(address.url, token, pinned=address.certificate)
 
 
 def reads_server(command: Callable[Concatenate[Server, ...], None]) -> Callable[..., None]:

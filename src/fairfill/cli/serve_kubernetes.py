@@ -15,8 +15,10 @@ from litestar.handlers import HTTPRouteHandler
 
 from fairfill.api.health import check
 from fairfill.api.routes.options import OPERATORS
+from fairfill.api.server import locate
 from fairfill.cli.server import Server, open_server, run_until_signalled
 from fairfill.cli.server_options import ServerOptions
+from fairfill.client.jobs import ApiAddress, Locate, Request
 from fairfill.config.builtin import KUBERNETES
 from fairfill.kube.access import ClusterAccess
 from fairfill.kube.driver import KubernetesDriver
@@ -27,7 +29,9 @@ from fairfill.kube.shadow import Comparison, ShadowDriver
 from fairfill.kube.view import ClusterView, all_synced
 from fairfill.kubeclient.api import Api, ApiError, connect
 from fairfill.ledger.database import LedgerError
-from fairfill.local.claim import claim_state
+from fairfill.local.claim import Claim, claim_state
+from fairfill.local.listener import Listener
+from fairfill.local.owners import Owner
 from fairfill.model.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -56,12 +60,10 @@ def serve_kubernetes(
         raise UserError(f"--yunikorn-url {yunikorn_url!r}: write a URL, such as http://yunikorn-service:9080")
     sys.setswitchinterval(0.0005)  # By default a pod could wait 5 ms at a time for the ledger's thread.
     with claim_state(options.state, private=True) as claim:
-        for listener in claim.sockets:
-            listener.close()  # Only the lock is wanted: a cluster's work comes as pods.
-        run_until_signalled(_serve(options, _Settings(names, namespace, shadow, yunikorn_url)))
+        run_until_signalled(_serve(options, claim, _Settings(names, namespace, shadow, yunikorn_url)))
 
 
-async def _serve(options: ServerOptions, settings: _Settings) -> None:
+async def _serve(options: ServerOptions, claim: Claim, settings: _Settings) -> None:
     comparison = Comparison()
     routes = [_comparison_route(comparison)] if settings.shadow else []
     async with (
@@ -78,6 +80,8 @@ async def _serve(options: ServerOptions, settings: _Settings) -> None:
         lease = None if settings.shadow else Lease(api, api.namespace, settings.names[0], options.state)
         try:
             async with asyncio.TaskGroup() as group:
+                for listening in claim.sockets:
+                    group.create_task(Listener(partial(_answer, server), group).accept(listening))
                 if not options.queues:
                     namespace = settings.namespace or api.namespace
                     await _follow(QueueMaps(api, namespace, server.queue_file, options.state), group)
@@ -107,6 +111,13 @@ async def _greet(api: Api, settings: _Settings) -> None:
         api.server,
     )
     log.info("Each pod's user.info annotation is believed; only the chart's webhook keeps it honest")
+
+
+async def _answer(server: Server, request: Request, _: Owner) -> ApiAddress:
+    """The socket in the state folder only tells commands where the API is."""
+    if not isinstance(request, Locate):
+        raise UserError("this server schedules a Kubernetes cluster, whose work comes as pods; use kubectl")
+    return locate(server.listener, server.url, user="", privileged=False)
 
 
 async def _follow(maps: QueueMaps, group: asyncio.TaskGroup) -> None:
