@@ -12,8 +12,8 @@ import yaml
 
 from tests.support.agent_process import AgentNode
 from tests.support.api_site import Site
-from tests.support.control_plane import free_port
 from tests.support.needs import needs_programs, needs_root
+from tests.support.ports import free_port
 from tests.support.server import eventually
 
 SHIPPED = Path(__file__).parents[2] / "deploy" / "monitoring"

@@ -39,16 +39,6 @@ class Installed(Installation):
         self.webhook.close()
         self.install(**VALUES | changes).lead_webhook_service_here()
         self.start_webhook()
-        eventually(self.enforces_policies)
-
-    def enforces_policies(self):
-        """The API server takes a moment to load them."""
-        token = self.plane.token_for("fairfill", "fairfill-scheduler")
-        try:
-            self.plane.request("POST", PODS, pod("probe"), token=token, dryRun="All")
-        except Refused as refusal:
-            return "only stand-ins" in str(refusal)
-        return False
 
     def start_webhook(self):
         self.webhook_process = self.webhook.enter_context(

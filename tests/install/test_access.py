@@ -5,8 +5,8 @@ import pytest
 from fairfill.kube.access import ClusterAccess
 from fairfill.kubeclient.api import connect
 from fairfill.model.access import AccessUnavailable
-from tests.support.control_plane import free_port
 from tests.support.kube_objects import PODS, eventually, pod
+from tests.support.ports import free_port
 
 
 def with_access(kubeconfig, use):

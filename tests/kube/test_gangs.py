@@ -5,7 +5,6 @@ import json
 import pytest
 
 from fairfill.model.durations import SECOND
-from tests.support.control_plane import Refused
 from tests.support.kube_objects import NODES, eventually, member, node, owner, pod
 
 Y = "yunikorn.apache.org/"
@@ -102,14 +101,6 @@ def pod_group_kind(control_plane):
         "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
     }
     control_plane.create(DEFINITIONS, {"metadata": {"name": "podgroups.scheduling.x-k8s.io"}, "spec": spec})
-
-    def is_served():
-        try:
-            return control_plane.get(POD_GROUPS)
-        except Refused:
-            return False
-
-    eventually(is_served)
 
 
 def test_a_pod_group_waits_for_its_object_and_then_for_all_its_members(scheduler, work):

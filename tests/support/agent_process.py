@@ -9,9 +9,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.support.cgroups import Kubelet, Scratch
-from tests.support.control_plane import Refused, free_port
+from tests.support.control_plane import Refused
 from tests.support.kube_objects import NODES, PODS, eventually, node
 from tests.support.node_network import NodeNetwork
+from tests.support.ports import free_port
 
 LENDING = {"volcano.sh/oversubscription": "true"}
 

@@ -9,7 +9,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.control_plane import free_port
+from tests.support.ports import free_port
 from tests.support.tools import tool
 
 CHART = Path(__file__).resolve().parents[2] / "deploy" / "helm" / "fairfill"
@@ -54,6 +54,7 @@ class Installation:
         helm = self.helm("upgrade", "--install", "--create-namespace", "fairfill", CHART, values=values)
         output, _ = helm.communicate()
         assert helm.returncode == 0, output
+        self.plane.caches.catch_up()
         return self
 
     def lead_webhook_service_here(self):
@@ -72,6 +73,7 @@ class Installation:
         """`fields` answers the downward API. `mounts` maps mount paths to the test's own folders."""
         container = container or pod_spec["containers"][0]
         account = pod_spec["serviceAccountName"]
+        self.plane.caches.catch_up()  # A hook's account gets its rights while Helm runs.
         user = {"token": token or self.plane.token_for("fairfill", account)}
         env = {
             each["name"]: each.get("value") or fields[each["valueFrom"]["fieldRef"]["fieldPath"]]

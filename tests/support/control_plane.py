@@ -3,7 +3,6 @@
 import http.client
 import json
 import secrets
-import socket
 import ssl
 import subprocess
 import threading
@@ -15,6 +14,9 @@ from urllib.parse import urlencode
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.caches import NAMESPACE, Caches
+from tests.support.kube_objects import eventually
+from tests.support.ports import free_port
 from tests.support.tools import tool
 
 PACKAGES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd")
@@ -24,7 +26,7 @@ EMPTIED = [
     *(("/apis/batch/v1", kind, True) for kind in ("cronjobs", "jobs")),
     *(("/apis/apps/v1", kind, True) for kind in ("deployments", "replicasets", "statefulsets", "daemonsets")),
     *(("/api/v1", kind, True) for kind in ("pods", "persistentvolumeclaims", "configmaps", "events")),
-    ("/api/v1", "resourcequotas", True),
+    *(("/api/v1", kind, True) for kind in ("resourcequotas", "limitranges")),
     ("/apis/policy/v1", "poddisruptionbudgets", True),
     ("/apis/coordination.k8s.io/v1", "leases", True),
     ("/apis/storage.k8s.io/v1", "csistoragecapacities", True),
@@ -32,6 +34,7 @@ EMPTIED = [
     *(("/apis/storage.k8s.io/v1", kind, False) for kind in ("storageclasses", "csinodes", "csidrivers")),
     ("/apis/storage.k8s.io/v1", "volumeattachments", False),
 ]
+SPARED = {"kube-system", NAMESPACE}
 
 
 class Refused(Exception):
@@ -44,12 +47,6 @@ def kubernetes_program(name):
     return tool(name, *PACKAGES)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 class ControlPlane:
     def __init__(self, folder, apiserver_flags=()):
         self.folder = Path(folder)
@@ -60,6 +57,7 @@ class ControlPlane:
         self._flags = apiserver_flags
         self._etcd_url = f"http://127.0.0.1:{free_port()}"
         self._local = threading.local()
+        self.caches = Caches(self._send)
 
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -100,6 +98,22 @@ class ControlPlane:
         self._start_apiserver()
 
     def request(self, method, path, body=None, content_type="application/json", token=None, **params):
+        """A write returns once the API server's own caches have it, so the next request feels its effect."""
+        status, answer = self._send(method, path, body, content_type, token, **params)
+        if status >= 300:
+            raise Refused(status, json.dumps(answer, ensure_ascii=False))
+        if method != "GET" and "dryRun" not in params:
+            self.caches.after_write(path)
+            if path.endswith("/token") and not body["spec"].get("audiences"):
+                self._until_accepted(answer["status"]["token"])
+        return answer
+
+    def _until_accepted(self, token):
+        """The cache may still hold an earlier account, pod or node of the same name."""
+        review = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        eventually(lambda: self._send("POST", review, {"kind": "SelfSubjectReview"}, token=token)[0] < 300)
+
+    def _send(self, method, path, body=None, content_type="application/json", token=None, **params):
         headers = {"Authorization": f"Bearer {token or self.token}", "Content-Type": content_type}
         target = f"{path}?{urlencode(params)}" if params else path
         for last_try in (False, True):
@@ -119,9 +133,8 @@ class ControlPlane:
                 self._local.connection = None
                 if last_try:
                     raise
-        if response.status >= 300:
-            raise Refused(response.status, text)
-        return json.loads(text) if text.startswith("{") and "watch" not in params else text
+        is_json = text.startswith("{") and "watch" not in params
+        return response.status, json.loads(text) if is_json else text
 
     def get(self, path, **params):
         return self.request("GET", path, **params)
@@ -148,6 +161,7 @@ class ControlPlane:
         command += [f"--cache-dir={self.folder / 'kubectl'}", *arguments]
         done = subprocess.run(command, input=stdin, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+        self.caches.catch_up()
         return done.stdout
 
     def token_for(self, namespace, service_account):
@@ -202,7 +216,7 @@ class ControlPlane:
         """Removes workloads, nodes and storage. Namespaces stay: nothing here could finish deleting one."""
         for prefix, kind, namespaced in EMPTIED:
             items = self.list(f"{prefix}/{kind}")
-            for namespace in {item["metadata"].get("namespace") for item in items} - {"kube-system"}:
+            for namespace in {item["metadata"].get("namespace") for item in items} - SPARED:
                 path = f"{prefix}/namespaces/{namespace}/{kind}" if namespaced else f"{prefix}/{kind}"
                 self.delete(path, propagationPolicy="Background")
                 for item in self.list(path):
@@ -237,7 +251,8 @@ class ControlPlane:
         while self.apiserver.poll() is None and time.monotonic() < deadline:
             with suppress(OSError, Refused):
                 self.get("/readyz")
-                self.get("/api/v1/namespaces/default")
+                for name in ("default", NAMESPACE):
+                    self.get(f"/api/v1/namespaces/{name}")
                 return
             time.sleep(0.1)
         log = (self.folder / "kube-apiserver.log").read_text()

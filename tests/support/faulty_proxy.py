@@ -11,7 +11,7 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
-from tests.support.control_plane import free_port
+from tests.support.ports import free_port
 
 EXPIRED = {
     "type": "ERROR",

@@ -47,17 +47,17 @@ def pod(name, cpu="1", memory=None, extra=None, labels=None, annotations=None, o
 
 
 def eventually(check, seconds=60):
-    """Polls until `check` returns something true without failing an assertion, and returns that."""
-    deadline = time.monotonic() + seconds
+    """Polls until `check` returns something true without a failed assertion or lookup, and returns that."""
+    deadline, pause = time.monotonic() + seconds, 0.002
     while True:
         try:
             result = check()
             assert result, f"still {result!r} after {seconds} s"
             return result
-        except AssertionError:
+        except (AssertionError, LookupError):
             if time.monotonic() > deadline:
                 raise
-        time.sleep(0.05)
+        time.sleep(pause := min(2 * pause, 0.05))
 
 
 def member(app_id, name, queue=None, user=None, labels=None, annotations=None, **fields):

@@ -8,8 +8,9 @@ import urllib.request
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from tests.support.control_plane import Refused, free_port
+from tests.support.control_plane import Refused
 from tests.support.kube_objects import NODES, eventually
+from tests.support.ports import free_port
 from tests.support.server import FAIRFILL
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

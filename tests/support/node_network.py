@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 
+from tests.support.ports import reusable
+
 
 class NodeNetwork(ExitStack):
     def __enter__(self):
@@ -49,6 +51,7 @@ class NodeNetwork(ExitStack):
         self._relay(port, self._socket_inside(), socket.socket)
 
     def let_in(self, port):
+        self.enter_context(reusable(self._socket_inside(), port))  # As `free_port` holds it outside.
         self._relay(port, socket.socket(), self._socket_inside)
 
     def _relay(self, port, listener, make_socket):
@@ -63,8 +66,7 @@ class NodeNetwork(ExitStack):
                 while True:
                     threading.Thread(target=carry, args=[listener.accept()[0]], daemon=True).start()
 
-        listener.bind(("127.0.0.1", port))
-        listener.listen()
+        reusable(listener, port).listen()
         threading.Thread(target=accept, daemon=True).start()
         self.callback(listener.shutdown, socket.SHUT_RDWR)
 

@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -14,6 +13,7 @@ import psycopg
 import pytest
 
 from tests.support.needs import needs_programs
+from tests.support.ports import free_port
 
 # Debian keeps the server's programs off the PATH.
 _FOLDERS = [*map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)), os.environ["PATH"]]
@@ -32,8 +32,7 @@ class Postgres:
         )
         if self._account:
             shutil.chown(folder, "postgres")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         self._password = os.urandom(12).hex()
         (folder / "password").write_text(self._password)
         (folder / "password").chmod(0o644)
