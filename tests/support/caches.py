@@ -1,11 +1,12 @@
 """Waits for the API server's own caches, through which admission and authorization see writes late.
 
-A cache takes the changes to its kind in order. So once it shows a mark that was written after a change, it has
-that change too, whether it was a creation, an update or a removal. Each function below writes a numbered mark
-and returns a check that the mark has taken effect. Marks affect only dry runs in `kube-public`.
+A cache takes the changes to its kind in order. So once it shows a mark that was written after a change, it
+has that change too, be it a creation, an update or a removal. Each function in `MARKERS` writes a numbered
+mark and returns a check that the mark has taken effect. Marks affect only `kube-public`.
 """
 
 import itertools
+import re
 import threading
 from collections import defaultdict
 
@@ -53,7 +54,7 @@ class Caches:
         return answer
 
     def put(self, collection, kind, name=MARK, part="", **fields):
-        version = collection.split("/", 2)[2].partition("/namespaces")[0].removesuffix(plural(collection))
+        version = re.match(r"/apis?/(.*?v1)/", collection)[1]
         body = {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
         path = f"{collection}/{name}{part}"
         self.must("PATCH", path, body, "application/apply-patch+yaml", fieldManager=MARK, force="true")
@@ -84,17 +85,10 @@ class Caches:
         return {meta["resourceVersion"] for meta in found if meta["name"] not in (MARK, NAMESPACE)}
 
 
-def plural(collection):
-    return collection[collection.rindex("/") :]
-
-
 def collection_of(path):
     """Which of `MARKERS` a request's path lies in, if any."""
-    words = path.split("/")
-    start = 3 if path.startswith("/api/") else 4
-    is_namespaced = words[start:][:1] == ["namespaces"] and len(words) > start + 2
-    collection = "/".join([*words[:start], *words[start + 2 * is_namespaced :][:1]])
-    return collection if collection in MARKERS else None
+    everywhere = re.sub(r"/namespaces/[^/]+/", "/", path, count=1)
+    return next((each for each in MARKERS if f"{everywhere}/".startswith(f"{each}/")), None)
 
 
 def priority_classes(caches, number):
