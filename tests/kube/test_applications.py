@@ -1,10 +1,12 @@
 """Which application a pod joins, and what it is told when its labels have no effect."""
 
 import json
+import subprocess
 
 from tests.support.kube_objects import eventually, member, node, owner, pod
 from tests.support.kube_server import KubeServer, Workloads
 from tests.support.queue_files import queue_file
+from tests.support.server import FAIRFILL
 
 Y = "yunikorn.apache.org/"
 GENERATED = "yunikorn-default-autogen"
@@ -137,3 +139,22 @@ def test_gang_annotations_that_have_no_effect_draw_an_event(scheduler, work):
     for name, cause in {"too-late": "first pod", "misspelt": "'wroker'", "minutes": "=10m"}.items():
         eventually(lambda name=name, cause=cause: cause in here.events(name).get("TaskGroupsError", ""))
     assert eventually(lambda: here.events("sound")).keys() == {"Scheduled"}
+
+
+def test_a_misspelt_key_draws_an_event_with_the_right_one(scheduler, work):
+    work.add_nodes(node("n"))
+    work.create(member("typo", "typo", annotations={Y + "task-group": GROUPS}))
+
+    assert f"mean the annotation {Y}task-groups?" in eventually(lambda: work.events("typo").get("UnknownKey"))
+
+
+def test_commands_find_the_server_by_its_state_folder(scheduler, work):
+    def run(*arguments):
+        command = [FAIRFILL, arguments[0], "--state", scheduler.state, *arguments[1:]]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    work.create(member("listed", "p"))
+    eventually(lambda: scheduler.app("listed"))
+
+    assert "listed" in run("apps").stdout
+    assert "whose work comes as pods" in run("submit", "--", "true").stderr

@@ -8,6 +8,7 @@ import pytest
 from fairfill.kube import timing
 from fairfill.kube.asking import read_user
 from fairfill.kube.namespaces import read_terms
+from fairfill.kube.spelling import OF_PODS, stray_keys
 from fairfill.kube.task_groups import read_parameters, written_groups
 from fairfill.kubeclient.objects import Meta, Pod
 from fairfill.model.durations import HOUR, MILLISECOND, MINUTE, SECOND
@@ -127,3 +128,32 @@ def test_the_outcome(phase, was_terminating, condition, outcome):
         timing.ending(seen(phase, conditions=conditions), TEN + HOUR, was_terminating, True).outcome
         == outcome
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "advice"),
+    [
+        ("annotations", Y + "taskGroupName", f"mean the annotation {Y}task-group-name?"),
+        ("annotations", Y + "schedulingpolicyparameters", f"{Y}schedulingPolicyParameters?"),
+        ("labels", Y + "task-group-name", f"mean the annotation {Y}task-group-name?"),
+        ("labels", Y + "queue-name", f"mean the label {Y}queue?"),
+        ("labels", "yunicorn.apache.org/queue", f"mean the label {Y}queue?"),
+        ("labels", "fairfill.io/app-id", f"mean the label {Y}app-id?"),
+        ("annotations", Y + "colour", "which Fairfill does not know"),
+    ],
+)
+def test_a_key_that_is_never_read_is_named_with_the_nearest_that_is(kind, key, advice):
+    said = stray_keys(Meta(**{kind: {key: "x"}}), OF_PODS)
+    assert key in said and advice in said
+
+
+def test_right_keys_and_other_peoples_draw_no_comment():
+    labels = [Y + "queue", Y + "username", "queue", "kueue.x-k8s.io/queue-name", "yunikorn.example.com/team"]
+    annotations = [Y + "task-groups", "spark.apache.org/app-id", "fairfill.io/bound-at"]
+    meta = Meta(labels=dict.fromkeys(labels, ""), annotations=dict.fromkeys(annotations, ""))
+    assert not stray_keys(meta, OF_PODS)
+
+
+def test_a_misspelt_quota_on_a_namespace_is_logged(caplog):
+    read_terms(Meta(name="team", annotations={Y + "namespace.quotas": "{}"}))
+    assert "namespace team: " in caplog.text and f"{Y}namespace.quota?" in caplog.text

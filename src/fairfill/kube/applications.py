@@ -84,6 +84,8 @@ class Applications:
             self._add(app)
         elif pod.waits and request.queue and request.queue.lower() != app.spec.queue.lower():
             self._warn(pod, "QueueIgnored", f"The first pod of application {app_id} has chosen its queue")
+        if pod.misspelt:
+            self._warn(pod, "UnknownKey", pod.misspelt)
         app.service_accounts.add(request.service_account)
         if request.task_groups and not pod.ended and not self._exists(app.declarer):
             app.declarer = pod

@@ -17,18 +17,20 @@ POD_GROUP = "scheduling.x-k8s.io/pod-group"
 SPARK_ROLE = "spark-role"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
-STAND_IN = "fairfill.io/stand-in"  # A label.
-BOUND_BY = "fairfill.io/bound-by"
-BOUND_AT = "fairfill.io/bound-at"
-RECORDED = "fairfill.io/recorded-version"  # On the lease: the ledger has every change to pods up to this one.
+FAIRFILL = "fairfill.io/"
+STAND_IN = FAIRFILL + "stand-in"  # A label.
+BOUND_BY = FAIRFILL + "bound-by"
+BOUND_AT = FAIRFILL + "bound-at"
+RECORDED = FAIRFILL + "recorded-version"  # On the lease: the ledger has all changes to pods up to this one.
 PREEMPTING = "FairfillPreempting"  # A pod condition.
-LENDING = "fairfill.io/lending"  # A node label that exists only in our books.
+LENDING = FAIRFILL + "lending"  # A node label that exists only in our books.
 
 NAMESPACE_QUOTA = YUNIKORN + "namespace.quota"
 NAMESPACE_GUARANTEED = YUNIKORN + "namespace.guaranteed"
 NAMESPACE_MAX_CPU = YUNIKORN + "namespace.max.cpu"
 NAMESPACE_MAX_MEMORY = YUNIKORN + "namespace.max.memory"
 NAMESPACE_MAX_APPS = YUNIKORN + "namespace.maxApps"
+NAMESPACE_ENABLE = YUNIKORN + "namespace.enableYuniKorn"
 PARENT_QUEUE = YUNIKORN + "parentqueue"
 
 # A webhook sees no UID yet, so it writes this suffix for the scheduler to replace.

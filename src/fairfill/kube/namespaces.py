@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from fairfill.kube import names
 from fairfill.kube.asking import LONGEST_NAME, LONGEST_TEXT, shortened
+from fairfill.kube.spelling import OF_NAMESPACES, stray_keys
 from fairfill.kubeclient.objects import Meta
 from fairfill.kubeclient.sizing import MOST_RESOURCES
 from fairfill.model.resources import VCORE, Resources, parse_amount
@@ -24,6 +25,8 @@ class NamespaceTerms(Struct, frozen=True):
 
 def read_terms(namespace: Meta) -> NamespaceTerms:
     annotations = namespace.annotations
+    if misspelt := stray_keys(namespace, OF_NAMESPACES):
+        log.warning("namespace %s: %s", namespace.name, misspelt)
     tags = {"namespace": namespace.name}
     if parent := annotations.get(names.PARENT_QUEUE, "").strip():
         tags["namespace.parentqueue"] = shortened(parent, LONGEST_TEXT)

@@ -13,6 +13,7 @@ from fairfill.kube import names, timing
 from fairfill.kube.asking import LONGEST_NAME, Request, read_request, shortened
 from fairfill.kube.constraints.cluster import Constraints
 from fairfill.kube.nodes import OfflineFilter
+from fairfill.kube.spelling import OF_PODS, stray_keys
 from fairfill.kubeclient.objects import Pod
 from fairfill.kubeclient.sizing import MOST_RESOURCES, pod_requests
 from fairfill.model.colocation import OFFLINE, QOS_LEVEL
@@ -48,6 +49,7 @@ class PodFacts(Struct, gc=False):
     gated: bool = False
     ended: Ended | None = None
     shown: tuple[str, str] = ("", "")  # The reason and message of its PodScheduled condition, while it waits.
+    misspelt: str = ""  # What to say of keys that we do not read, while it waits.
     source: bytes = b""  # The pod as JSON, while it waits, for reading again when its volumes change.
 
     @property
@@ -98,8 +100,9 @@ class PodReader:
             facts.gated = bool(pod.spec.scheduling_gates)
             if scheduled := pod.condition("PodScheduled"):
                 facts.shown = (scheduled.reason, scheduled.message)
-            if role is Role.OURS and pod.spec.volumes:
-                facts.source = msgspec.json.encode(pod)
+            if role is Role.OURS:
+                facts.misspelt = stray_keys(meta, OF_PODS)
+                facts.source = msgspec.json.encode(pod) if pod.spec.volumes else b""
         return facts
 
     def _role(self, pod: Pod) -> Role:

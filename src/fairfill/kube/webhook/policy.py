@@ -6,13 +6,12 @@ from typing import Any
 import re2  # type: ignore[import-untyped]
 from msgspec import Struct
 
-from fairfill.kube.names import YUNIKORN
+from fairfill.kube.names import NAMESPACE_ENABLE
 from fairfill.kubeclient.objects import Part
 from fairfill.model.errors import UserError
 
 # The second is the name of all controllers where they do not have an account each.
 SYSTEM_USERS = "^system:serviceaccount:kube-system:,^system:kube-controller-manager$"
-_ENABLE = YUNIKORN + "namespace.enableYuniKorn"
 
 
 class User(Part):
@@ -88,7 +87,7 @@ class Policy:
             return False
         # While YuniKorn still answers to its name, the namespaces that chose it are not ours to take.
         inherited = "yunikorn" in self.options.scheduler_names
-        if inherited and _ENABLE in annotations:
-            return annotations[_ENABLE] == "true"
+        if inherited and NAMESPACE_ENABLE in annotations:
+            return annotations[NAMESPACE_ENABLE] == "true"
         chosen = self._routed.match(namespace) or (inherited and self._processed.match(namespace))
         return chosen and not self._bypassed.match(namespace)
