@@ -12,6 +12,11 @@ from tests.support.queue_files import queue_file
 
 Y = "yunikorn.apache.org/"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/fairfill"
+MAPS = "/api/v1/namespaces/default/configmaps"
+
+
+def config_map(name, queues):
+    return {"metadata": {"name": name}, "data": {"queues.yaml": queue_file(queues)}}
 
 
 def spans(server, app_id):
@@ -64,20 +69,61 @@ def test_after_kill_9_every_pod_is_billed_once_from_its_binding_to_its_end(work,
         assert "Standing by" not in server.log
 
 
-def test_when_the_history_is_gone_too_a_deleted_pod_is_billed_to_the_last_record(work, tmp_path):
-    work.add_nodes(node("n"))
+def test_when_the_history_is_gone_too_all_use_up_to_the_last_record_is_billed(work, tmp_path):
+    def bound_at(name):
+        work.create(member("app", name))
+        while "nodeName" not in (pod := work.get(name))["spec"]:
+            assert server.process.poll() is None
+        return int(pod["metadata"]["annotations"]["fairfill.io/bound-at"])
+
+    work.add_nodes(node("n", cpu=99))
     with KubeServer(tmp_path, work.cluster.kubeconfig) as server:
-        work.create(member("app", "p"))
-        work.until_bound("p")
+        starts = {"recorded": bound_at("recorded")}
         eventually(lambda: spans(server, "app"))
-        server.stop()
-        stopped = time.time_ns()
-        work.delete("p")
+        starts |= {f"p{i}": bound_at(f"p{i}") for i in range(30)}
+        server.kill()  # With the last few still unwritten.
+        killed = time.time_ns()
+        work.cluster.delete(work.path)
         work.cluster.patch(LEASE, {"metadata": {"annotations": {"fairfill.io/recorded-version": "x"}}})
 
-        (task,) = spans(server.start(), "app").values()
-        assert task["estimated"] and task["start"] < task["end"] < stopped
+        billed = spans(server.start(), "app")
+        (last_record,) = {task["end"] for task in billed.values()}
+        assert starts["recorded"] < last_record < killed
+        assert all(task["estimated"] and task["start"] == starts[name] for name, task in billed.items())
+        # The others would end before they began. Only the latest binding can have been unanswered then.
+        assert billed.keys() >= set([name for name, start in starts.items() if start < last_record][:-1])
         assert "get estimated ends" in server.log
+
+
+def test_quotas_outlive_their_configmap(work, tmp_path):
+    def complaint():
+        check = server.health()["Queue file"]
+        return "" if check["Succeeded"] else check["DiagnosisMessage"]
+
+    def write(queues):
+        work.cluster.create(MAPS, config_map("yunikorn-configs", queues))
+        eventually(lambda: not complaint() and "capped" in str(server.get("/ws/v1/partition/default/queues")))
+
+    capped = "- {name: capped, resources: {max: {vcore: 1}}}"
+    work.add_nodes(node("n"))
+    with KubeServer(tmp_path, work.cluster.kubeconfig) as server:
+        assert not complaint()
+        write(capped)
+        work.cluster.patch(f"{MAPS}/yunikorn-configs", {"data": {"queues.yaml": "# nothing"}})
+        assert "default/yunikorn-configs: is gone or holds no queues" in eventually(complaint)
+        work.cluster.delete(f"{MAPS}/yunikorn-configs")
+        write(capped)
+        work.cluster.delete(f"{MAPS}/yunikorn-configs")
+        eventually(complaint)
+        assert server.log.count("The queues stay as they were") == 2
+
+        server.kill()
+        work.create(member("greedy", "greedy", "root.capped", cpu=2))
+        server.start()
+        work.until_told("greedy", "QueueMaximum")
+        assert "holds no queues" in complaint()
+        write("- {name: capped}")
+        work.until_bound("greedy")
 
 
 def scheduler_holds(server, node_name):
@@ -88,13 +134,9 @@ def scheduler_holds(server, node_name):
 
 @pytest.mark.parametrize("after_shadowing", [False, True])
 def test_taking_over_from_yunikorn_keeps_its_queues_pods_and_gangs(work, tmp_path, after_shadowing):
-    def config_map(name, queues):
-        return {"metadata": {"name": name}, "data": {"queues.yaml": queue_file(queues)}}
-
-    maps = "/api/v1/namespaces/default/configmaps"
-    work.cluster.create(maps, config_map("yunikorn-defaults", "- {name: ignored}"))
+    work.cluster.create(MAPS, config_map("yunikorn-defaults", "- {name: ignored}"))
     work.cluster.create(
-        maps, config_map("yunikorn-configs", "- {name: spark}\n- {name: b, maxapplications: 1}")
+        MAPS, config_map("yunikorn-configs", "- {name: spark}\n- {name: b, maxapplications: 1}")
     )
     work.add_nodes(node("n", cpu=3))
     groups = [{"name": role, "minMember": 1, "minResource": {"cpu": 1}} for role in ("driver", "executor")]
@@ -122,13 +164,13 @@ def test_taking_over_from_yunikorn_keeps_its_queues_pods_and_gangs(work, tmp_pat
         work.until_bound("first")
         work.create(member("second", "second", "root.b", cpu=None, schedulerName="yunikorn"))
         work.until_told("second", "ApplicationLimit")
-        work.cluster.patch(f"{maps}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b, max: 2}"))
+        work.cluster.patch(f"{MAPS}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b, max: 2}"))
         eventually(lambda: not server.health()["Queue file"]["Succeeded"])
         if not after_shadowing:  # A restart finds the same mistake, and goes back to the last good queues.
             server.kill()
             assert not server.start().health()["Queue file"]["Succeeded"]
             assert "root.b" in server.app("second")["waiting"][0]["message"]
-        work.cluster.patch(f"{maps}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b}"))
+        work.cluster.patch(f"{MAPS}/yunikorn-configs", config_map("yunikorn-configs", "- {name: b}"))
         work.until_bound("second")
 
 
@@ -143,7 +185,7 @@ def test_a_server_that_cannot_work_says_why_and_exits(cluster, tmp_path):
         "metadata": {"name": "yunikorn-configs"},
         "data": {"queues.yaml": queue_file("- {nmae: a}")},
     }
-    cluster.create("/api/v1/namespaces/default/configmaps", bad_queues)
+    cluster.create(MAPS, bad_queues)
     assert "nmae" in last_words(cluster.kubeconfig)
 
     cluster.create("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "powerless"}})
