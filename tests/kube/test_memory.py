@@ -1,119 +1,65 @@
-"""The driver remembers nothing of what has gone. `ROUNDS=2000` makes it a soak, which prints its memory."""
+"""The driver remembers nothing of what has gone. `python -m bench.soak kubernetes` is the long version."""
 
 import asyncio
-import gc
-import json
-import os
-import time
-from collections import deque
+from collections import Counter, deque
 
-import psutil
-
-from fairfill.core import applications
-from fairfill.kube import applications as kube_applications
-from tests.support.kube_objects import member, node, owner
-from tests.support.paper_cluster import paper_cluster
-
-ROUNDS = int(os.environ.get("ROUNDS", 30))
-Y = "yunikorn.apache.org/"
-GROUPS = json.dumps([{"name": "all", "minMember": 3, "minResource": {"cpu": 99}}])
+from fairfill.kube import applications
+from fairfill.kube.constraints import census
+from fairfill.kube.jobs import LONGEST_RETRY
+from fairfill.model.durations import SECOND
+from tests.support.kube_objects import member, node, pod
+from tests.support.paper_churn import GANG, one_round, until
+from tests.support.paper_cluster import paper_cluster, run_without_waiting
 
 
 def remembered(root):
-    """The size of every collection that the driver's own objects hold."""
-    sizes, seen, due = {}, set(), [root]
-    while due:
-        holder = due.pop()
-        for name, value in getattr(holder, "__dict__", {}).items():
-            if isinstance(value, dict | set | list | deque):
-                key = f"{type(holder).__name__}.{name}"
-                sizes[key] = sizes.get(key, 0) + len(value)
-            for each in value if isinstance(value, list) else [value]:
-                if type(each).__module__.startswith("fairfill.kube") and id(each) not in seen:
-                    seen.add(id(each))
-                    due.append(each)
+    """The size of every collection that the driver's own objects hold, with those inside it."""
+    sizes, seen, due = Counter(), set(), [("", root)]
+    for where, value in due:
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, dict | set | list | deque):
+            sizes[where] += len(value)
+            due += ((where, each) for each in (value.values() if isinstance(value, dict) else value))
+        elif type(value).__module__.startswith("fairfill.kube"):
+            fields = getattr(value, "__dict__", {})
+            due += ((f"{type(value).__name__}.{name}", each) for name, each in fields.items())
     return sizes
 
 
-async def until(check):
-    deadline = time.monotonic() + 60
-    while not check():
-        assert time.monotonic() < deadline
-        await asyncio.sleep(0.001)
-
-
-async def one_round(api, number, linger=False):
-    """Everything in it has a new name: namespace, node, Job, users, applications and pods."""
-    name = f"round-{number}"
-    others = {
-        "namespaces": {"metadata": {"name": name}},
-        "nodes": node(name, cpu=50),
-        "jobs": {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "namespace": name}},
-    }
-    for collection, body in others.items():
-        api.put(collection, body)
-    running = [
-        member(f"{name}-{i % 10}", f"p{i}", user=f"{name}-{i % 3}", owners=[owner(others["jobs"])])
-        for i in range(40)
-    ]
-    claim = {"name": "data", "persistentVolumeClaim": {"claimName": name}}
-    waiting = [
-        member(f"{name}-gang", "gang", annotations={Y + "task-groups": GROUPS, Y + "task-group-name": "all"}),
-        member(f"{name}-parked", "parked", labels={"scheduling.x-k8s.io/pod-group": name}),
-        member(f"{name}-storage", "storage", volumes=[claim]),
-        member(f"{name}-gated", "gated", schedulingGates=[{"name": "gate"}]),
-        member(f"{name}-foreign", "foreign", schedulerName="other", nodeName=name),
-    ]
-    for each in running + waiting:
-        each["metadata"]["namespace"] = name
-        api.put("pods", each)
-    await until(lambda: all("nodeName" in each["spec"] for each in running))
-    if linger:
-        await until(lambda: api.writes["pods"] and all("status" in each for each in waiting[:3]))
-    for each in running[::2]:
-        api.put("pods", {**each, "status": {"phase": "Failed"}})
-    for each in running + waiting:
-        api.remove("pods", each)
-    await asyncio.sleep(0.001)
-    for collection, body in others.items():
-        api.remove(collection, body)
-
-
 def test_churn_leaves_nothing_behind(monkeypatch):
-    monkeypatch.setattr(applications, "COMPLETING_FOR", 0)
+    monkeypatch.setattr(census, "READS_BETWEEN_SWEEPS", 50)
 
     async def story():
         async with paper_cluster() as (api, driver):
             before = remembered(driver)
-            assert {"Books.entries", "ClusterView.pods", "Conditions._written"} <= before.keys()
-            for number in range(ROUNDS):
-                await one_round(api, number, linger=not number)
-                if ROUNDS >= 1000 and not (number + 1) % (ROUNDS // 10):
-                    gc.collect()
-                    mebibytes = psutil.Process().memory_info().rss >> 20
-                    print(f"{45 * (number + 1):,} pods: {mebibytes} MiB, {time.process_time():.0f} s of CPU")
+            rounds = asyncio.gather(*(one_round(api, number) for number in range(8)))
+            used = set()
+            while not rounds.done():
+                used |= (remembered(driver) - before).keys()
+                await asyncio.sleep(3)
+            await rounds
+            assert {"Books.parked", "Census.holders", "Conditions._written", "StandIns._existing"} <= used
 
-            def grown():
-                return {name: size for name, size in remembered(driver).items() if size > before.get(name, 0)}
+            await asyncio.sleep(2 * LONGEST_RETRY / SECOND)
+            for _ in range(500):  # Counts expire as pods are read.
+                api.remove("pods", api.put("pods", pod("passer", schedulerName="other")))
+            await asyncio.sleep(60)
+            assert not remembered(driver) - before
+            assert not driver._engine.scheduler.views.apps()
 
-            try:
-                await until(lambda: not grown())
-            finally:
-                assert not grown()
-
-    asyncio.run(story())
+    run_without_waiting(story())
 
 
 def test_a_namespaces_gangs_wait_their_turn_once_they_declare_too_many_members(monkeypatch):
-    monkeypatch.setattr(applications, "COMPLETING_FOR", 0)
-    monkeypatch.setattr(kube_applications, "MOST_DECLARED", 5)
-    gang = {Y + "task-groups": GROUPS, Y + "task-group-name": "all"}
+    monkeypatch.setattr(applications, "MOST_DECLARED", 5)
 
     async def story():
         async with paper_cluster() as (api, driver):
             api.put("namespaces", {"metadata": {"name": "default"}})
-            api.put("nodes", node("n", cpu=999))
-            first, second = (api.put("pods", member(name, name, annotations=gang)) for name in "ab")
+            api.put("nodes", node("n", cpu=99999))
+            first, second = (api.put("pods", member(name, name, annotations=GANG)) for name in "ab")
             plain = api.put("pods", member("plain", "plain"))
             await until(lambda: "nodeName" in first["spec"] and "nodeName" in plain["spec"])
             assert [each.reason for each in driver.books.parked.values()] == ["GangLimit"]
@@ -121,4 +67,4 @@ def test_a_namespaces_gangs_wait_their_turn_once_they_declare_too_many_members(m
             api.remove("pods", first)
             await until(lambda: "nodeName" in second["spec"])
 
-    asyncio.run(story())
+    run_without_waiting(story())

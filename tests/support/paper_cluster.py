@@ -1,10 +1,13 @@
 """The whole Kubernetes driver beside a make-believe API server, for loads that a real one is too slow for."""
 
 import asyncio
+import selectors
+import time
 from collections import Counter
 from contextlib import asynccontextmanager
 from itertools import count
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import msgspec
 
@@ -19,6 +22,28 @@ from tests.support.kube_server import stamp
 
 async def _nothing(*_):
     return ()
+
+
+def run_without_waiting(story):
+    """Whenever the loop would sleep, the process's clocks jump ahead instead."""
+    skipped, wall, steady = 0.0, time.time_ns, time.monotonic
+
+    class Skipping(selectors.DefaultSelector):
+        def select(self, timeout=None):
+            nonlocal skipped
+            skipped += timeout
+            return []
+
+    clocks = {
+        "time_ns": lambda: wall() + int(skipped * 1e9),
+        "time": lambda: wall() / 1e9 + skipped,
+        "monotonic": lambda: steady() + skipped,
+    }
+    with (
+        patch.multiple(time, **clocks),
+        asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(Skipping())) as runner,
+    ):
+        return runner.run(story)
 
 
 class PaperApi:
@@ -36,7 +61,7 @@ class PaperApi:
         meta = body["metadata"]
         meta["resourceVersion"] = version = str(next(self._versions))
         meta.setdefault("uid", f"uid-{version}")
-        meta.setdefault("creationTimestamp", stamp())
+        meta.setdefault("creationTimestamp", stamp(time.time()))
         if collection == "pods":
             path = f"/api/v1/namespaces/{meta.setdefault('namespace', 'default')}/pods/{meta['name']}"
             self.pods.pop(path) if kind == "DELETED" else self.pods.update({path: body})

@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import random
-import sys
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Generic, Protocol, TypeVar
 
 import aiohttp
@@ -24,6 +24,8 @@ LONGEST_SILENCE_SECONDS = 90
 ABSENT_KIND_RECHECK_SECONDS = 10
 # A connection of one second that brings this many may have been cut off before the end of the backlog.
 BUSY_NOTICES = 500
+# Unlike `sys.intern`, which in Python 3.12 would keep every namespace's name for ever.
+_shared = lru_cache(maxsize=4096)(str)
 
 
 class HasMeta(Protocol):
@@ -222,7 +224,7 @@ class Watch(Generic[T]):
             self._deliver(self._on_delete, meta, item)
         elif (known := self._known.get(meta.uid)) is None or known[2] != meta.resource_version:
             name = known[1] if known else meta.name
-            self._known[meta.uid] = (sys.intern(meta.namespace), name, meta.resource_version)
+            self._known[meta.uid] = (_shared(meta.namespace), name, meta.resource_version)
             if item is not None:
                 self._deliver(self._on_change, item)
         return meta
