@@ -1,7 +1,8 @@
 """Whose memory the kernel really takes, and whom it kills."""
 
+import mmap
 import subprocess
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 
@@ -26,10 +27,15 @@ def read_a_file(scratch, tmp_path):
     def read(group, mebibytes, times=1):
         nonlocal offset
         script = f"dd if={path} of=/dev/null bs=1M skip={offset} count={mebibytes} status=none\n" * times
-        offset += 2 * mebibytes
         assert scratch.start(group, script).wait() == 0
+        if not IN_GUEST:
+            # Some hosts drop the whole page cache now and then. That spares mapped pages; reclaim does not.
+            view = mmap.mmap(file.fileno(), mebibytes * MIB, prot=mmap.PROT_READ, offset=offset * MIB)
+            assert not any(views.enter_context(view)[:: mmap.PAGESIZE])
+        offset += 2 * mebibytes
 
-    with open(path, "rb" if IN_GUEST else "wb") as file:  # A device's cache lasts only while it is open.
+    # A device's cache lasts only while it is open.
+    with open(path, "rb" if IN_GUEST else "w+b") as file, ExitStack() as views:
         if not IN_GUEST:
             file.truncate(2**31)
         yield read
@@ -39,11 +45,6 @@ def hold(scratch, group, mebibytes, oom_score=None):
     before = scratch.tree.memory_use(group).total
     scratch.start(group, f"dd if=/dev/zero bs={mebibytes}M count=1 | sleep 1000", oom_score)
     eventually(lambda: scratch.tree.memory_use(group).total >= before + mebibytes * MIB)
-
-
-def cache_drops():
-    """Some hosts empty the whole page cache now and then."""
-    return int(Path("/proc/vmstat").read_text().split("drop_pagecache")[1].split()[0])
 
 
 def cache_of(node, pod):
@@ -72,7 +73,6 @@ def test_cold_file_cache_is_neither_pressure_nor_kept_from_the_loan(node, read_a
 def test_on_a_filling_node_offline_cache_is_reclaimed_and_online_cache_is_kept(node, read_a_file):
     node.capacity[MEMORY] = 100 * MIB
     service, batch = node.add(sized_pod("service", "Burstable")), node.add(sized_pod("b", "BestEffort", True))
-    drops = cache_drops()
     read_a_file(service.main, 60)
     read_a_file(batch.main, 60)
     eventually(lambda: cache_of(node, batch) >= 58)
@@ -80,7 +80,7 @@ def test_on_a_filling_node_offline_cache_is_reclaimed_and_online_cache_is_kept(n
     node.switch_on()
 
     node.until(lambda: cache_of(node, batch) < 35)
-    assert cache_of(node, service) >= 58 or cache_drops() > drops
+    assert cache_of(node, service) >= 58
     assert node.evictions == []
 
 

@@ -2,7 +2,7 @@
 
 import json
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from fairfill.api.events import Change, Entry, Subject
 from fairfill.model.events import NodeRemoved
@@ -87,14 +87,23 @@ def test_a_reader_that_falls_out_of_the_ring_is_told_so(tmp_path, monkeypatch):
 
 
 def test_a_reader_that_stops_reading_holds_up_nothing_and_is_dropped(site, monkeypatch, caplog):
-    monkeypatch.setattr("fairfill.api.connections.SLOW_PEER_SECONDS", 0.2)
-    log = site.backend.events
-    with socket.create_connection(("127.0.0.1", site.http.base_url.port)) as deaf:
-        deaf.sendall(b"GET /ws/v1/events/stream HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        eventually(lambda: log.streams)
-        site.call(log.extend, [Entry((Subject.NODE, Change.ADD, 0), 0, None, "x" * 10_000)] * 4000)
+    log, flood = site.backend.events, [Entry((Subject.NODE, Change.ADD, 0), 0, None, "x" * 10_000)] * 4000
+
+    @contextmanager
+    def deaf_reader():
+        with socket.create_connection(("127.0.0.1", site.http.base_url.port)) as deaf:
+            deaf.sendall(b"GET /ws/v1/events/stream HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            eventually(lambda: log.streams)
+            yield
+        eventually(lambda: not log.streams)
+
+    with deaf_reader():
+        site.call(log.extend, flood)
         site.submit("job")
-        assert site.app("job")["applicationState"] == "Running"
+        assert (site.app("job")["applicationState"], bool(log.streams)) == ("Running", True)
+    with deaf_reader():
+        monkeypatch.setattr("fairfill.api.connections.SLOW_PEER_SECONDS", 0.2)
+        site.call(log.extend, flood)
         eventually(lambda: not log.streams, "the deaf reader to be dropped")
     assert not [record for record in caplog.records if record.exc_info]
 

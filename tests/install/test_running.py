@@ -100,11 +100,12 @@ def test_the_scheduler_may_do_all_its_kinds_of_writing(installed, api):
 
     submit(plane, "ann", "database", "research", "storing", volumes=mounting("new", "old"))
     plane.create(f"{STORAGE}/storageclasses", storage_class("cloud", DRIVER))
-    plane.create("/api/v1/persistentvolumes", volume("old", 5, storageClassName="cloud"))
+    plane.create(f"{STORAGE}/storageclasses", storage_class("local", "kubernetes.io/no-provisioner"))
+    plane.create("/api/v1/persistentvolumes", volume("old", 5, storageClassName="local"))
     plane.patch("/api/v1/persistentvolumes/old/status", {"status": {"phase": "Available"}})
     eventually(lambda: "does not exist" in work.events("database").get("FailedScheduling", ""))
-    for name, size in (("old", 5), ("new", 50)):
-        plane.create(claims, claim(name, size, storageClassName="cloud"))
+    for name, size, kind in (("old", 5, "local"), ("new", 50, "cloud")):
+        plane.create(claims, claim(name, size, storageClassName=kind))
     eventually(lambda: SELECTED_NODE in plane.get(f"{claims}/new")["metadata"].get("annotations", ()))
     assert "database" not in work.bound()
     reserved = eventually(lambda: plane.get("/api/v1/persistentvolumes/old")["spec"].get("claimRef"))

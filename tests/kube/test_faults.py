@@ -25,6 +25,7 @@ def test_a_misbehaving_api_server(work, proxy, tmp_path):
 
         proxy.error_rate = 0.3
         churn.until_more_have_run(20)
+        eventually(lambda: proxy.faults.keys() >= {429, 500})
         proxy.error_rate = 0
         proxy.rotate_token()
         churn.until_more_have_run()
@@ -35,6 +36,7 @@ def test_a_misbehaving_api_server(work, proxy, tmp_path):
         churn.deletes = False
         proxy.lost_answer_rate = 0.5
         churn.until_more_have_run(20)
+        eventually(lambda: proxy.faults["lost answer"])
         proxy.expire_watches()
         churn.until_more_have_run()
         proxy.lost_answer_rate = 0

@@ -1,4 +1,4 @@
-"""kill -9 at random points. `KILLS=200 pytest --timeout 0 tests/kube/test_kills.py` is the long version."""
+"""kill -9 at random points. `FAIRFILL_TEST_KILLS=200` and `--timeout 0` make it a long run."""
 
 import json
 import os
@@ -16,8 +16,8 @@ from tests.support.kube_objects import eventually, member, node
 from tests.support.kube_server import KubeServer
 from tests.support.queue_files import queue_file
 
-KILLS = int(os.environ.get("KILLS", 2))
-SEED = int(os.environ.get("SEED", KILLS))
+KILLS = int(os.environ.get("FAIRFILL_TEST_KILLS", 2))
+SEED = int(os.environ.get("FAIRFILL_TEST_SEED", KILLS))
 NODES, CORES, LIVE_PODS = 3, 4, 16
 Y = "yunikorn.apache.org/"
 QUEUES = """

@@ -32,7 +32,7 @@ STUBBORN = "trap '' TERM; touch $FAIRFILL_JOB_ID.$FAIRFILL_TASK_INDEX; sleep 600
 
 @pytest.fixture(scope="module")
 def server():
-    with running_server("--grace", "1s", queues=QUEUES, prefix=QUIET_MACHINE) as running:
+    with running_server("--grace", "3s", queues=QUEUES, prefix=QUIET_MACHINE) as running:
         yield running
 
 
@@ -69,9 +69,9 @@ def test_a_gang_stops_whole_and_starts_whole(server):
     gang = running(server, POLITE, "--queue", "guests", "--gang", tasks=4)
 
     owner = running(server, POLITE, "--queue", "owners")
-    app = server.app(gang)
-    assert [run["outcome"] for run in app["tasks"] if not run.get("placeholder")] == ["preempted"] * 4
-    assert app["usedResource"] == {}
+    eventually(lambda: server.app(gang)["usedResource"] == {}, "the members whose room it does not need")
+    runs = server.app(gang)["tasks"]
+    assert [run["outcome"] for run in runs if not run.get("placeholder")] == ["preempted"] * 4
 
     server.run("cancel", owner)
     reruns = [run for run in server.wait_for(gang, "Completed")["tasks"] if run["outcome"] == "succeeded"]

@@ -1,4 +1,4 @@
-"""kill -9 at random points. `KILLS=200 pytest --timeout 0 tests/local/test_kills.py` is the long version."""
+"""kill -9 at random points. `FAIRFILL_TEST_KILLS=200` and `--timeout 0` make it a long run."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from fairfill.client.jobs import Accepted, Await, Cancel, Done, Finished, Progra
 from fairfill.client.state import NoServer, ServerSocket
 from tests.support.server import eventually, running_server
 
-KILLS = int(os.environ.get("KILLS", 5))
+KILLS = int(os.environ.get("FAIRFILL_TEST_KILLS", 5))
 CORES = 8
 BACKLOG = 12
 # Each task is its own witness of when it ran, and that it ran once.

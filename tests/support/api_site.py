@@ -88,7 +88,8 @@ class Site:
         self.engine.apply(*recovery.restored)
         self.engine.resume()
         self.url = await self._stack.enter_async_context(serve_api(self.backend, self.listener))
-        self.http = httpx.Client(base_url=self.url, verify=False, trust_env=False, timeout=60)
+        limits = httpx.Limits(keepalive_expiry=1)  # By default it gives up just when the server does.
+        self.http = httpx.Client(base_url=self.url, verify=False, trust_env=False, timeout=60, limits=limits)
         self._stack.callback(self.http.close)
         self._stack.callback(asyncio.create_task(self.engine.run(self)).cancel)
 

@@ -128,7 +128,8 @@ class NodeAgent:
 
         async def wish():
             self.control.want(policy, bandwidth, workloads)
-            await asyncio.sleep(0.15)
+            while self.control._changed.is_set() and not self._task.done():  # It acts as it clears this.
+                await asyncio.sleep(0.01)
 
         self._call(wish())
 
