@@ -22,6 +22,7 @@ from pathlib import Path
 import psutil
 
 from bench._report import report
+from fairfill.colocation.plans import LONG_PERIOD
 from tests.support.agent_process import AgentNode
 from tests.support.cgroups import BATCH_CPU, BATCH_MEMORY, SPIN, sized_pod
 from tests.support.control_plane import ControlPlane
@@ -48,7 +49,7 @@ CASES = [
     ("Burstable", "Burstable", 0),
     ("Burstable", "Guaranteed", 0),
 ]
-FILLING = "the agent, CPU watermark 100"
+DEFAULTS = "the agent"
 
 
 def latency(plane, folder):
@@ -69,7 +70,7 @@ def latency(plane, folder):
             p99s, busy = zip(*results, strict=True)
             ratio = statistics.median(p99 / base for p99, base in zip(p99s, alone, strict=True))
             work = f"  {setup}: p99 {min(p99s):.1f} to {max(p99s):.1f} ms, {statistics.median(busy):.0%} busy"
-            met = ratio <= 1.5 and statistics.median(busy) >= 0.95 if setup == FILLING else None
+            met = ratio <= 1.5 and statistics.median(busy) >= 0.95 if setup == DEFAULTS else None
             report(work, f"{ratio:.2f}x alone", "1.5x at 95% busy", met)
 
 
@@ -87,12 +88,22 @@ def one_round(node, seed, service_class, hog_class, quiet):
     for _ in range(2 * CPUS):
         scratch.start(pods[-1].main, SPIN)
     yield "Kubernetes' own weights", measure(service, seed)
-    switch(node, on=True, watermark="100")
-    yield FILLING, measure(service, seed)
+    switch(node, on=True)
+    if hog_class != "Guaranteed":  # The agent saw the service suffer just now, and squeezes for a while.
+        eventually(lambda: scratch.quota(pods[-1].group) is None)
+    yield DEFAULTS, measure(service, seed)
     if hog_class == "BestEffort":
-        switch(node, on=True)
+        switch(node, on=True, watermark="80")
         eventually(lambda: scratch.quota(pods[-1].group))
-        yield "the agent, default watermark of 80", measure(service, seed)
+        yield "CPU watermark set to 80", measure(service, seed)
+        switch(node, on=True)
+        node.remove(pods.pop())
+        limited = node.add(sized_pod("limited", hog_class, offline=True, limits={BATCH_CPU: str(400 * CPUS)}))
+        for _ in range(2 * CPUS):
+            scratch.start(limited.main, SPIN)
+        eventually(lambda: scratch.period(limited.group) == LONG_PERIOD)
+        yield "hogs at their own limit", measure(service, seed)
+        node.remove(limited)
     switch(node, on=False)
     for pod in pods:
         node.remove(pod)

@@ -177,6 +177,20 @@ def test_node_annotations_override_the_config_unless_one_is_bad():
     assert policy(annotations={"volcano.sh/oversubscription-types": "cpu"}).lent_resources == {"vcore"}
 
 
+def test_only_a_ceiling_that_somebody_set_is_held_while_online_work_is_well():
+    def held(blocks=None, labels=LENDING, **marks):
+        notes = {f"volcano.sh/evicting-{name}-high-watermark": text for name, text in marks.items()}
+        return policy({"globalConfig": blocks or {}}, labels, notes).throttle.always
+
+    assert held(cpu_high(80))
+    assert held(cpu="80")
+    assert held({"cpuThrottlingConfig": {"enable": True}})
+    assert not held()
+    assert not held(cpu_high(100))
+    assert not held(cpu_high(70), memory="75"), "annotations replace every watermark"
+    assert not held(cpu_high(70), {"volcano.sh/colocation": "true"}), "such a node has no watermarks"
+
+
 def test_the_first_mention_of_a_feature_decides():
     assert policy(features=supported_features("Resources,-Resources,-CPUQoS,CPUQoS")).controls == {"limits"}
     assert "cpu-burst" not in policy(features=supported_features("*,-CPUBurst")).controls
@@ -205,7 +219,7 @@ def test_a_bad_change_leaves_the_last_good_config_also_after_a_restart(tmp_path)
 @needs_shared
 def test_volcanos_own_default_files_load_without_a_warning():
     old, new = ((SHARED / f"samples/volcano-agent-{age}default.json").read_text() for age in ("2024-", ""))
-    assert policy(old) == policy()
+    assert policy(old) == policy({"globalConfig": cpu_high(80)})
     assert policy(new).controls == {"limits", "cpu-throttle", "oversubscription", "eviction"}
     assert parse(old).warnings == parse(new).warnings == []
 

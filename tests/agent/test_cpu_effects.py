@@ -16,6 +16,7 @@ from tests.support.needs import needs_root
 pytestmark = [needs_root, pytest.mark.both_kernels]
 
 BURST = {"volcano.sh/enable-quota-burst": "true"}
+HELD = {"evictingConfig": {"evictingCPUHighWatermark": 80}}
 
 
 def spin_on_one_cpu(scratch, *groups):
@@ -76,13 +77,23 @@ def test_the_kubelet_can_always_write_the_weights_that_it_writes_at_start(node):
     assert node.scratch.weight(node.kubelet.burstable) == node.scratch.weight_of(0)
 
 
-def test_a_pod_that_is_not_ready_is_throttled_at_its_batch_limit(node):
+def test_a_pod_that_is_not_ready_is_throttled_at_its_batch_limit_and_then_in_long_periods(node):
     batch = node.add(sized_pod("batch", "BestEffort", offline=True, limits={BATCH_CPU: "100"}))
-    node.switch_on()
-    node.scratch.start(batch.main, SPIN)
+    before, groups = node.scratch.snapshot(), (batch.group, batch.main)
 
-    eventually(lambda: sum(node.scratch.stat(g)["nr_throttled"] for g in (batch.group, batch.main)) >= 3)
-    assert node.scratch.quota(batch.main) == node.scratch.quota(batch.group) == 100
+    def limits():
+        return {(node.scratch.quota(group), node.scratch.period(group)) for group in groups}
+
+    node.switch_on()
+    assert limits() == {(100, 100_000)}
+    hog = node.scratch.start(batch.main, SPIN)
+
+    node.until(lambda: limits() == {(100, 500_000)})
+    assert any(node.scratch.stat(group)["nr_throttled"] for group in groups)
+    hog.kill()
+    node.switch_off()
+    hog.wait()
+    assert node.scratch.snapshot() == before
 
 
 def is_held_under_the_watermark(node, pod):
@@ -97,7 +108,7 @@ def test_busy_offline_work_is_squeezed_and_is_evicted_only_when_online_work_need
         node.add(sized_pod("service", "Burstable")),
         node.add(sized_pod("batch", kind, offline=True)),
     )
-    node.switch_on()
+    node.switch_on(**HELD)
     node.scratch.start(batch.main, SPIN)
 
     node.until(lambda: sum(node.scratch.stat(g)["nr_throttled"] for g in (batch.group, batch.main)) >= 5)
@@ -112,13 +123,14 @@ def test_busy_offline_work_is_squeezed_and_is_evicted_only_when_online_work_need
     assert node.scratch.quota(batch.group) in (None, 2000), "it has the CPU to shut down"
 
 
-def test_on_a_node_that_may_fill_offline_work_has_a_quota_only_while_priorities_are_not_enough(node):
+def test_by_default_offline_work_has_a_quota_only_while_priorities_are_not_enough(node):
     node.capacity[VCORE] = 200
     service, batch = (node.add(sized_pod(name, "Burstable", name == "batch")) for name in ("web", "batch"))
-    node.switch_on(evictingConfig={"evictingCPUHighWatermark": 100})
+    node.switch_on()
     node.scratch.start(batch.main, SPIN)
     node.until(lambda: node.status().offline[VCORE] > 200)
-    assert (node.scratch.quota(batch.group), node.evictions) == (None, [])
+    node.tick(3)  # Longer than use may stay over the watermark.
+    assert (node.scratch.quota(batch.group), node.evictions, node.status().paused) == (None, [], "")
 
     unrankable = node.add(sized_pod("proxy", "BestEffort"))
     node.until(lambda: node.scratch.quota(batch.group))
@@ -132,7 +144,7 @@ def test_on_a_node_that_may_fill_offline_work_has_a_quota_only_while_priorities_
 def test_a_container_can_start_and_a_stopping_agent_lets_go_while_the_pod_is_squeezed(node):
     node.capacity[VCORE] = 200
     batch = node.add(sized_pod("batch", "Guaranteed", offline=True))
-    node.switch_on()
+    node.switch_on(**HELD)
     node.scratch.start(batch.main, SPIN)
     node.until(lambda: is_held_under_the_watermark(node, batch))
 

@@ -30,6 +30,7 @@ LENDING, COLOCATION = "volcano.sh/oversubscription", "volcano.sh/colocation"
 SWITCHES = ("cpuQosConfig", "cpuBurstConfig", "memoryQosConfig", "networkQosConfig", "overSubscriptionConfig")
 BUCKETS = ["fairfill-out", "fairfill-in"]
 BATCH = {BATCH_CPU: "900", BATCH_MEMORY: "64Mi"}
+BANDWIDTH = ("cpu.cfs_quota_us", "cpu.cfs_period_us", "cpu.max")
 BURST = {"volcano.sh/enable-quota-burst": "true"}
 # Little for this machine, but more than the tiny node has.
 HOG = f"exec {shlex.quote(sys.executable)} -Sc 'import time\nwhile 1: time.sleep(0.02); sum(range(99999))'"
@@ -137,11 +138,14 @@ class Story:
         return wanted, (set(BUCKETS), taps) if self.shapes else (set(), {})
 
     def settings(self, node):
-        """By cgroup and file. The hog, which has no twin, is left out."""
-        found = node.scratch.snapshot().items()
+        """By cgroup and file. The hog has no twin, so it is left out, with the long period that it earns."""
+        found = node.scratch.snapshot()
+        for group in {group for group, _ in found}:
+            if group and node.scratch.quota(group) == int(BATCH[BATCH_CPU]):
+                found |= {(group, name): "its limit" for name in BANDWIDTH if (group, name) in found}
         return {
             (group, name if isinstance(name, str) else "oom_score_adj"): value
-            for (group, name), value in found
+            for (group, name), value in found.items()
             if not (self.hog and name == self.hog.pid)
         }
 

@@ -117,6 +117,9 @@ class Scratch:
         quota, period = " ".join(self.read(group, name) for name in names).split()
         return None if quota in ("max", "-1") else int(quota) * 1000 // int(period)
 
+    def period(self, group):
+        return int(self.read(group, "cpu.max" if self.v2 else "cpu.cfs_period_us").split()[-1])
+
     def set_memory_limit(self, group, size):
         self.write(group, "memory.max" if self.v2 else "memory.limit_in_bytes", size)
 

@@ -15,7 +15,6 @@ from fairfill.agent.sampler import Sampler
 from fairfill.agent.tenants import Gauge, Tenant
 from fairfill.colocation.governor import NOTHING, Eviction, Governor, History, Sample
 from fairfill.colocation.policy import Control, Pace, Policy
-from fairfill.colocation.squeeze import ceiling
 from fairfill.colocation.workloads import Workload
 from fairfill.linux.files import UNREADABLE, replace
 from fairfill.model.colocation import ControlState, ControlStatus, NodeStatus
@@ -209,12 +208,9 @@ class Keeper:
 
     def _squeeze(self, now: int, enforcer: Enforcer, offline: list[Tenant]) -> None:
         governor, throttle = self.governor, self.policy.throttle
-        cores = self.capacity.get(VCORE, 0)
-        # Work that comes back from throttling can take a whole kernel tick from a service, whatever its rank.
-        # So on a node that may fill, a quota is used only where priorities are not enough.
-        needed = (
-            ceiling(cores, self.policy) < cores or governor.strained or not enforcer.outranks_offline_work()
-        )
+        # Idle-class work yields because it is in debt to the kernel's scheduler, and throttling cancels the
+        # debt: at each return it takes a tick from a service. So a quota is for when priorities fall short.
+        needed = throttle.always or governor.strained or not enforcer.outranks_offline_work()
         # It takes CPU to shut down, and even to give back memory.
         leaving = {each.workload.id for each in offline if governor.is_leaving(each.workload)}
         enforcer.squeeze(now, offline, governor.budget if needed else None, throttle.jitter, leaving)

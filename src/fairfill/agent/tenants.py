@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from fairfill.colocation.plans import Housed
-from fairfill.colocation.workloads import Tier, Workload
+from fairfill.colocation.workloads import Container, Tier, Workload
 from fairfill.linux.cgroups import Memory, Tree
 from fairfill.linux.files import UNREADABLE
 from fairfill.linux.kubepods import container_id
@@ -72,7 +72,8 @@ class Tenant:
         containers = [
             (by_id[each.id], each) for each in self.workload.containers if each.id and each.id in by_id
         ]
-        self.housed = Housed(self.workload, self.group, containers, children, inhabited)
+        throttled = self.workload.offline and self._has_been_throttled(tree, containers)
+        self.housed = Housed(self.workload, self.group, containers, children, inhabited, throttled)
         if self.workload.tier is Tier.GUARANTEED and not self.workload.offline:
             with suppress(*UNREADABLE):
                 self.pinned = any(
@@ -80,6 +81,12 @@ class Tenant:
                     and tree.cpu_count(group) * 1000 == request
                     for group, each in containers
                 )
+
+    def _has_been_throttled(self, tree: Tree, containers: list[tuple[str, Container]]) -> bool:
+        sizes = [(self.group, self.workload.enforce), *((group, each.enforce) for group, each in containers)]
+        with suppress(*UNREADABLE):
+            return any(VCORE in size.limits and tree.throttled_time(group) for group, size in sizes)
+        return False
 
     def read_cpu(self, gauge: Gauge, now: int, with_the_node: bool = False) -> None:
         """Offline and pinned use are set against the node's, so the rates must cover the very same time."""

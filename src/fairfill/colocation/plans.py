@@ -12,6 +12,8 @@ from fairfill.model.resources import MEMORY, VCORE
 # Where offline work is not outranked, short turns keep anybody from waiting long behind it. Where it is,
 # they only add to the moments at which it comes back to the CPU, and the usual period gives a lower p99.
 SHORT_PERIOD = 10_000
+# For offline work at its own limit, which then comes back a fifth as often. A probe's timeout is a second.
+LONG_PERIOD = 500_000
 LARGEST_QUOTA = 2**40
 BOOST = 256
 LEAST_CLASS_WEIGHT = 500  # Millicores: enough to outweigh `besteffort` on either scale.
@@ -27,6 +29,7 @@ class Housed(Struct, frozen=True):
     containers: Sequence[tuple[str, Container]] = ()
     children: Sequence[str] = ()  # The containers' cgroups, the sandbox's, and any not yet identified.
     inhabited: bool = True  # False while its maker may still be writing its settings.
+    throttled: bool = False  # It is offline work with a limit that we enforce, and has run out of quota.
 
 
 class Mix(Struct, frozen=True):
@@ -122,9 +125,11 @@ class Planner(Struct, frozen=True):
         """`caps` are the millicores to which some of `squeezable(housed)` are held."""
         plan: Plan = {}
         if Control.LIMITS in self.controls:
+            stretch = housed.throttled and housed.workload.burst is None and Control.CPU_QOS in self.controls
+            period = LONG_PERIOD if stretch else USUAL_PERIOD
             for group, size in _enforced_sizes(housed):
                 if VCORE in size.limits:
-                    _set_bandwidth(plan, group, size.limits[VCORE], USUAL_PERIOD, Control.LIMITS)
+                    _set_bandwidth(plan, group, size.limits[VCORE], period, Control.LIMITS)
         for group in self.squeezable(housed):
             if cap := caps.get(group):
                 self._squeeze(plan, housed, group, cap, was)

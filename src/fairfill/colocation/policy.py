@@ -37,6 +37,7 @@ class ThrottlePolicy(Struct, frozen=True):
     threshold: int | None = None  # Without one, the high watermark alone bounds offline work.
     jitter: int = 1
     recover: int = 10
+    always: bool = False  # Somebody has asked for a ceiling, so it holds even while online work is well.
 
 
 class Policy(Struct, frozen=True):

@@ -26,6 +26,7 @@ FEATURES = {
     "Resources": (Control.LIMITS, None, False),
 }
 _RESOURCES = {"cpu": VCORE, "memory": MEMORY}
+_CPU_HIGH = "evictingConfig", "evictingCPUHighWatermark"
 
 Texts = Mapping[str, str]
 
@@ -48,7 +49,8 @@ def policy_for(
     defaults: Fields = DEFAULTS,
 ) -> Policy:
     matching = [fields for selector, fields in config.by_node if selector and selector.matches(labels)]
-    merged = defaults | config.everywhere | (matching[-1] if matching else {})
+    given = config.everywhere | (matching[-1] if matching else {})
+    merged = defaults | given
     number = {name: int(value) for (_, name), value in merged.items() if not isinstance(value, str)}
     oversubscribed = labels.get(OVERSUBSCRIPTION_LABEL) in TRUE
     colocated = oversubscribed or labels.get(COLOCATION_LABEL) in TRUE
@@ -61,10 +63,13 @@ def policy_for(
     threshold = number["cpuThrottlingThreshold"] if Control.CPU_THROTTLE in controls else None
     if controls & {Control.CPU_QOS, Control.EVICTION}:
         controls.add(Control.CPU_THROTTLE)  # Both work by squeezing, with or without a threshold.
-    watermarks = _annotated_watermarks(annotations) or {
+    annotated = _annotated_watermarks(annotations)
+    watermarks = annotated or {
         resource: Watermarks(number[f"evicting{kind}LowWatermark"], number[f"evicting{kind}HighWatermark"])
         for kind, resource in (("CPU", VCORE), ("Memory", MEMORY))
     }
+    chosen = _annotation(annotations, "cpu", "high") if annotated else _CPU_HIGH in given
+    held = bool(chosen) and Control.EVICTION in controls and watermarks[VCORE].high < 100
     types = annotations.get(TYPES_ANNOTATION, str(merged["overSubscriptionConfig", "overSubscriptionTypes"]))
     return Policy(
         controls=frozenset(controls),
@@ -72,7 +77,10 @@ def policy_for(
         lent_percent=lent_percent,
         watermarks=watermarks,
         throttle=ThrottlePolicy(
-            threshold, max(1, number["cpuJitterLimitPercent"]), number["cpuRecoverLimitPercent"]
+            threshold,
+            max(1, number["cpuJitterLimitPercent"]),
+            number["cpuRecoverLimitPercent"],
+            always=held or (threshold or 100) < 100,
         ),
         network=NetworkPolicy(
             number["onlineBandwidthWatermarkPercent"],
@@ -89,13 +97,15 @@ def _annotated_watermarks(annotations: Texts) -> dict[str, Watermarks] | None:
     for kind, resource in _RESOURCES.items():
         built_in, values = Policy().watermarks[resource], []
         for level, default in (("low", built_in.low), ("high", built_in.high)):
-            name = f"evicting-{kind}-{level}-watermark"
-            text = annotations.get(f"volcano.sh/{name}") or annotations.get(
-                f"volcano.sh/oversubscription-{name}"
-            )
+            text = _annotation(annotations, kind, level)
             if text and not (text.isascii() and text.isdigit() and len(text) < 10):
                 return None
             annotated |= bool(text)
             values.append(int(text or default))
         found[resource] = Watermarks(*values)
     return found if annotated and all(marks.low < marks.high for marks in found.values()) else None
+
+
+def _annotation(annotations: Texts, kind: str, level: str) -> str | None:
+    name = f"evicting-{kind}-{level}-watermark"
+    return annotations.get(f"volcano.sh/{name}") or annotations.get(f"volcano.sh/oversubscription-{name}")
