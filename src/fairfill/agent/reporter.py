@@ -1,22 +1,41 @@
 """Sends the node's status and its pods' measured use to the scheduler, in one request."""
 
 import asyncio
+import logging
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 import msgspec
+from aiohttp.connector import Connection
 
+from fairfill.client.addresses import NOT_IN_THE_CLEAR, stays_on_machine
 from fairfill.model.colocation import AgentReport, ControlState, ControlStatus
 from fairfill.model.errors import UserError
 from fairfill.model.records import Measurement
+
+log = logging.getLogger(__name__)
 
 ROUTE = "/ws/v1/agent/reports"
 EVERY_SECONDS = 15
 SOONEST_SECONDS = 1
 MOST_MEASUREMENTS = 2000
+
+
+class _Discreet(aiohttp.TCPConnector):
+    """Only the connection itself tells where a name leads, so it is judged before anything is sent."""
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
+        connection = await super().connect(req, *args, **options)
+        if connection.transport and not req.is_ssl():
+            own, peer = map(connection.transport.get_extra_info, ("sockname", "peername"))
+            if not (own and peer and stays_on_machine(own[0], peer[0])):
+                connection.close()
+                raise aiohttp.ClientConnectionError(NOT_IN_THE_CLEAR)
+        return connection
 
 
 class Reporter:
@@ -31,7 +50,9 @@ class Reporter:
 
     async def run(self, report: Callable[[], AgentReport]) -> None:
         unsent: dict[str, Measurement] = {}
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
+        async with aiohttp.ClientSession(
+            connector=_Discreet(), timeout=aiohttp.ClientTimeout(total=10)
+        ) as session:
             while True:
                 self.hurry.clear()
                 fresh = report()
@@ -40,15 +61,18 @@ class Reporter:
                 trouble = await self._send(session, AgentReport(fresh.status, batch))
                 # An ended pod is measured no more, so its last figures wait for the scheduler to return.
                 unsent = {each.task_id: each for each in batch} if trouble else {}
-                fix = "check --scheduler, --scheduler-ca and --token-file; colocation goes on meanwhile"
-                self.status = ControlStatus("reports", ControlState.ENFORCED)
-                if trouble:
-                    self.status = ControlStatus(
-                        "reports", ControlState.FAILED, f"{self._url}: {trouble}", fix
-                    )
+                self._note(trouble)
                 await asyncio.sleep(SOONEST_SECONDS)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.hurry.wait(), EVERY_SECONDS - SOONEST_SECONDS)
+
+    def _note(self, trouble: str) -> None:
+        before, self.status = self.status, ControlStatus("reports", ControlState.ENFORCED)
+        if trouble:
+            fix = "check --scheduler, --scheduler-ca and --token-file; colocation goes on meanwhile"
+            self.status = ControlStatus("reports", ControlState.FAILED, f"{self._url}: {trouble}", fix)
+            if self.status != before:
+                log.warning("cannot report to %s", self.status.detail)
 
     async def _send(self, session: aiohttp.ClientSession, report: AgentReport) -> str:
         try:

@@ -2,6 +2,10 @@
 
 import ipaddress
 
+NOT_IN_THE_CLEAR = (
+    "a token is not sent to another machine in the clear; use https://, or a tunnel to localhost"
+)
+
 
 def parse_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:

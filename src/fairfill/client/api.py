@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
 
-from fairfill.client.addresses import stays_on_machine
+from fairfill.client.addresses import NOT_IN_THE_CLEAR, stays_on_machine
 from fairfill.client.wire import INCOMPLETE_HEADER, PARTITION, Error
 from fairfill.client.wire.apps import Application, ApplicationDetail
 from fairfill.client.wire.cluster import Node, Queue
@@ -51,6 +51,7 @@ class Client:
         pinned: str | None = None,
         timeout: float = 60,
         if_absent: str = "",
+        settings: tuple[str, str] = ("Client(token=...)", "Client(ca=...)"),
     ) -> None:
         self.url = url.strip() if "://" in url else f"http://{url.strip()}"
         try:
@@ -67,6 +68,7 @@ class Client:
         self._tls = _trust(ca, pinned) if parts.scheme == "https" else None
         self._timeout = timeout
         self._if_absent = if_absent  # What to say when nothing answers.
+        self._token_setting, self._ca_setting = settings  # As the caller would write them.
 
     def apps(self, **filters: Parameter) -> list[Application]:
         """Every match, over as many pages as it takes. The filters are those of `/ws/v1/apps`."""
@@ -139,15 +141,12 @@ class Client:
                 connection.connect()
                 ends = connection.sock.getsockname()[0], connection.sock.getpeername()[0]
                 if self._headers and not self._tls and not stays_on_machine(*ends):
-                    raise ApiError(
-                        f"{self.url}: a token is not sent to another machine in the clear;"
-                        " use https://, or a tunnel to localhost"
-                    )
+                    raise ApiError(f"{self.url}: {NOT_IN_THE_CLEAR}")
                 connection.request("GET", target, headers=self._headers)
                 response = connection.getresponse()
                 body = response.read()
         except ssl.SSLCertVerificationError as error:
-            raise ApiError(f"{self.url}: {error.verify_message}; name its authority with --ca") from None
+            raise ApiError(f"{self.url}: {error.verify_message}; name its authority with {self._ca_setting}") from None
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ApiError(self._if_absent or f"no answer from {self.url}: {cause}") from None
@@ -159,7 +158,7 @@ class Client:
             message = f"{self.url} answered {response.status} {response.reason}"
         if response.status == 401 and "token" in message:
             message = (
-                message.partition(": send the header")[0] + "; give one with --token-file or FAIRFILL_TOKEN"
+                message.partition(": send the header")[0] + f"; give one with {self._token_setting}"
             )
         raise ApiError(printable(message), response.status)
 
