@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.kube_objects import eventually
+from tests.support.kube_objects import NODES, eventually, node
 from tests.support.kube_server import KubeServer, Workloads
 
 QUEUES = """
@@ -47,6 +47,8 @@ def scheduler(module_scheduler, cluster):
         busy = [app for app in apps if app.get("allocations") or app.get("requests")]
         return not any(not each.get("placeholder") for app in busy for each in tasks_of(app))
 
+    Workloads(cluster).add_nodes(node("latest", cpu=0))  # So that an empty list below is no stale one.
+    cluster.delete(f"{NODES}/latest")
     eventually(lambda: not module_scheduler.get("/ws/v1/partition/default/nodes"))
     eventually(has_caught_up)
     return module_scheduler

@@ -138,7 +138,8 @@ def test_gang_annotations_that_have_no_effect_draw_an_event(scheduler, work):
 
     for name, cause in {"too-late": "first pod", "misspelt": "'wroker'", "minutes": "=10m"}.items():
         eventually(lambda name=name, cause=cause: cause in here.events(name).get("TaskGroupsError", ""))
-    assert eventually(lambda: here.events("sound")).keys() == {"Scheduled"}
+    eventually(lambda: "Scheduled" in here.events("sound"))
+    assert "TaskGroupsError" not in here.events("sound")
 
 
 def test_a_misspelt_key_draws_an_event_with_the_right_one(scheduler, work):

@@ -13,8 +13,9 @@ JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 @pytest.fixture
 def scheduler(cluster, tmp_path):
-    """Its applications do not wait half a minute for more pods, so only a Job can keep one open."""
-    hasty = "import fairfill.core.applications as a, fairfill.cli.main as m; a.COMPLETING_FOR = 0; m.main()"
+    """Its applications wait two seconds for more pods or word of a Job, so only a Job can keep one open."""
+    hasty = "import fairfill.core.applications as a, fairfill.cli.main as m\n"
+    hasty += "a.COMPLETING_FOR = 2 * 10**9; m.main()"
     with KubeServer(tmp_path, cluster.kubeconfig, program=(sys.executable, "-c", hasty)) as server:
         yield server
 

@@ -15,6 +15,7 @@ from tests.support.server import FAIRFILL
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 OUTSIDE_THE_BOOKS = ("Queue file", "Ledger", "Cluster watches", "Scheduler names", "Lease")
+_started = {}  # The latest server for each kubeconfig.
 
 
 class KubeServer:
@@ -72,6 +73,7 @@ class KubeServer:
             return self._answers("/readyz")
 
         eventually(ready, 120)
+        _started[self._env["KUBECONFIG"]] = self
         return self
 
     def kill(self):
@@ -116,6 +118,7 @@ class Workloads:
     def __init__(self, cluster, namespace="default", annotations=None):
         self.cluster = cluster
         self.path = f"/api/v1/namespaces/{namespace}/pods"
+        self._uids = {}
         if namespace != "default":
             metadata = {"name": namespace, "annotations": annotations or {}}
             try:
@@ -124,11 +127,18 @@ class Workloads:
                 cluster.request("PUT", f"/api/v1/namespaces/{namespace}", {"metadata": metadata})
 
     def add_nodes(self, *nodes):
+        """A running server hears of nodes and pods by different watches, so this waits until it has heard."""
         for each in nodes:
             self.cluster.create(NODES, each)
+        server = _started.get(str(self.cluster.kubeconfig))
+        if server and server.process.poll() is None:
+            eventually(lambda: server.node(nodes[-1]["metadata"]["name"]))
 
     def create(self, *pods):
-        return [self.cluster.create(self.path, each) for each in pods][-1]
+        for each in pods:
+            made = self.cluster.create(self.path, each)
+            self._uids[made["metadata"]["name"]] = made["metadata"]["uid"]
+        return made
 
     def get(self, name):
         return self.cluster.get(f"{self.path}/{name}")
@@ -163,8 +173,11 @@ class Workloads:
         return waiting_condition(self.get(name))["message"]
 
     def events(self, name):
-        path = self.path.removesuffix("pods") + "events"
-        found = self.cluster.list(path, fieldSelector=f"involvedObject.name={name}")
+        """Those of a pod that we made, without late ones for its namesake in an earlier test."""
+        about = f"uid={self._uids[name]}" if name in self._uids else f"name={name}"
+        found = self.cluster.list(
+            self.path.removesuffix("pods") + "events", fieldSelector=f"involvedObject.{about}"
+        )
         return {each["reason"]: each["message"] for each in found}
 
     def bind(self, name, node):
