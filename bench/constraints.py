@@ -116,6 +116,15 @@ def with_namesakes() -> None:
     cluster.place_all("one anti-affinity rule in each of 2,000 namespaces")
 
 
+def with_own_nodes(apps: int = 300) -> None:
+    cluster = Cluster()
+    for app in map(str, range(apps)):
+        term = {"matchExpressions": [expression(HOST, "NotIn", f"n{app}")]}
+        where = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
+        cluster.submit(app, 1, {**spread("DoNotSchedule", ZONE, app), "affinity": where})
+    cluster.place_all("spreads of one pod, each with its own node affinity", apps)
+
+
 def with_one_packed_group() -> None:
     cluster = Cluster(bin_packing=True)
     cluster.submit("all", 4000, apart("all"))
@@ -180,6 +189,7 @@ def main() -> None:
         with_templates(work, spec)
     with_namesakes()
     with_many_groups()
+    with_own_nodes()
     with_one_packed_group()
     beside_a_pod_of_many_terms()
     with_own_claims("to be provisioned", None)

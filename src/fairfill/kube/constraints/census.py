@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import cast
 
+from fairfill.kube.constraints.dividing import domains
 from fairfill.kube.constraints.index import SelectorIndex
 from fairfill.kube.constraints.rules import NAMESPACE, Partition, PodRules, Selection, Term
 from fairfill.kube.constraints.tallies import Tally, Topology, new_version
@@ -101,7 +102,7 @@ class Census:
     def topology(self, partition: Partition) -> Topology:
         self._asked.add(partition)
         if partition not in self._topologies:
-            self._topologies[partition] = Topology(partition, self.nodes.values())
+            self._topologies[partition] = Topology(partition, domains(partition, self.nodes, self.topology))
         return self._topologies[partition]
 
     def tally(self, pods: Selection, partition: Partition) -> Tally:

@@ -1,6 +1,5 @@
 """Nodes divided into topology domains, and counts of pods in each domain."""
 
-from collections.abc import Iterable
 from itertools import count
 from typing import TypeVar
 
@@ -23,14 +22,14 @@ def bump(counts: dict[Key, int], key: Key, change: int) -> int:
 
 
 class Topology:
-    def __init__(self, partition: Partition, nodes: Iterable[NodeSpec]) -> None:
+    def __init__(self, partition: Partition, domain_of: dict[str, str]) -> None:
         self.partition = partition
-        self.domain_of: dict[str, str] = {}
+        self.domain_of = domain_of
         self.members: dict[str, list[str]] = {}
         self.tallies: set[Tally] = set()
         self.version = new_version()
-        for node in nodes:
-            self.update(node.name, node)
+        for name, domain in domain_of.items():
+            self.members.setdefault(domain, []).append(name)
 
     def update(self, name: str, node: NodeSpec | None) -> None:
         old, new = self.domain_of.get(name), self.partition.domain(node) if node else None
