@@ -5,6 +5,7 @@ about the rate that an API server can bind.
 """
 
 import asyncio
+import gc
 import sys
 import tempfile
 import time
@@ -15,6 +16,7 @@ import psutil
 
 from bench._report import report
 from bench._workloads import NOW, application, nodes, queue_file
+from fairfill.kube.collector import FullCollections
 from fairfill.model.durations import SECOND
 from fairfill.model.events import Ended
 from fairfill.model.records import Outcome
@@ -102,6 +104,7 @@ ROWS = {"kubernetes": through_the_driver, "ledger": through_the_ledger}
 
 if __name__ == "__main__":
     tune_collector()
+    gc.callbacks.append(FullCollections())
     minutes = next((int(word) for word in sys.argv[1:] if word.isdecimal()), 60)
     for row in [word for word in sys.argv[1:] if not word.isdecimal()] or ROWS:
         ROWS[row](minutes)

@@ -1,6 +1,8 @@
 """The driver remembers nothing of what has gone. `python -m bench.soak kubernetes` is the long version."""
 
 import asyncio
+import subprocess
+import sys
 from collections import Counter, deque
 
 from fairfill.kube import applications
@@ -68,3 +70,37 @@ def test_a_namespaces_gangs_wait_their_turn_once_they_declare_too_many_members(m
             await until(lambda: "nodeName" in second["spec"])
 
     run_without_waiting(story())
+
+
+def test_old_objects_are_walked_again_only_once_memory_has_grown():
+    program = """
+import gc, sys
+from fairfill.kube.collector import FullCollections
+
+def full_collections_while(work):
+    before = gc.get_stats()[2]["collections"]
+    work()
+    return gc.get_stats()[2]["collections"] - before
+
+def churn():
+    for number in range(300_000):
+        books[number % len(books)] = [number]
+        if not number % 1000:
+            review = [[] for _ in range(1000)]
+            del review
+
+def leave_cycles():
+    for _ in range(300):
+        cycle = [[] for _ in range(1000)]
+        cycle.append(cycle)
+
+gc.set_threshold(100)
+gc.callbacks.append(FullCollections())
+books = [[number] for number in range(50_000)]
+gc.collect()
+blocks = sys.getallocatedblocks()
+assert not full_collections_while(churn)
+leave_cycles()
+assert sys.getallocatedblocks() < 2 * blocks
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
