@@ -77,6 +77,8 @@ class Backlog:
     def next_line(self) -> Line | None:
         """The first line in scheduling order that is not known to be blocked."""
         parking = self.parking
+        if self.moved_apps:  # Who is woken depends on who is first.
+            self.settle()
         while parking.wake() < len(self._demands):
             self.settle()
             queue = self._root

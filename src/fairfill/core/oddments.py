@@ -50,9 +50,12 @@ class Oddments(ABC):
             self.due[queue] = None
 
     def woken(self) -> Iterator[Line]:
-        rooms = self._rooms()
         while self.due:
-            for line in self._fitting(self.due.popitem()[0], rooms):
+            queue = self.due.popitem()[0]
+            if queue.ready_lines and (queue.ready_lines[0],) <= self.cursors[queue]:
+                continue  # That line goes first, and may take the room.
+            rooms = self._rooms()
+            while line := self._next_fitting(queue, rooms):
                 yield line
                 if not self._all_at_once:
                     break
@@ -67,29 +70,30 @@ class Oddments(ABC):
     def _entry(self, line: Line) -> Entry:
         return (line.key(), line.shape.probe, line.shape.guard & self._lanes, line)
 
-    def _fitting(self, queue: Queue, rooms: list[int]) -> Iterator[Line]:
+    def _next_fitting(self, queue: Queue, rooms: list[int]) -> Line | None:
         entries = self._by_queue[queue]
-        index = bisect_left(entries, self.cursors[queue]) if rooms else len(entries)
-        while index < len(entries):
-            key, probe, guard, line = entries[index]
-            index += 1
+        while rooms and (entry := self._search(entries, self.cursors[queue], rooms)):
+            del entries[bisect_left(entries, entry)]
+            key: Entry = entry[0]
+            line: Line = entry[-1]
+            self.cursors[queue] = (key,)
+            if line in self.lines:
+                if line.key() <= key:
+                    return line
+                insort(entries, self._entry(line))  # It has slipped back since it was parked.
+        del self.cursors[queue]
+        return None
+
+    def _search(self, entries: Ranking, start: Entry, rooms: list[int]) -> Entry | None:
+        """The first that is either stale or worth waking."""
+        for index in range(bisect_left(entries, start), len(entries)):
+            _, probe, guard, line = entries[index]
             for free in rooms:
                 if (free + probe) & guard == guard:
+                    if line not in self.lines or self._takes(line):
+                        return entries[index]
                     break
-            else:
-                continue
-            is_parked = line in self.lines
-            has_slipped = is_parked and line.key() > key
-            if is_parked and not has_slipped and not self._takes(line):
-                continue
-            index -= 1
-            del entries[index]
-            if has_slipped:
-                insort(entries, self._entry(line))
-            elif is_parked:
-                self.cursors[queue] = (key,)
-                yield line
-        del self.cursors[queue]
+        return None
 
 
 class QuotaOddments(Oddments):
