@@ -1,21 +1,16 @@
 """The scheduling loop: take the first line in order, and place its first task or park it."""
 
-from collections import Counter
 from collections.abc import Container
 
 from fairfill.core.allocator import Allocator
 from fairfill.core.backlog import Backlog
 from fairfill.core.books import Books
+from fairfill.core.gang_trials import GangTrials
 from fairfill.core.gangs import Gangs
 from fairfill.core.holds import Holds
 from fairfill.core.lines import Ahead, Line
 from fairfill.core.preemption import Preemption
-from fairfill.core.stock import Stock
 from fairfill.core.work import Task
-
-# What waking and parking a gang's line costs, and booking a member and taking it back, in a ration's steps.
-_STEPS_PER_LINE = 15
-_STEPS_PER_MEMBER = 4
 
 
 class Dispatcher:
@@ -36,8 +31,7 @@ class Dispatcher:
         self._holds = holds
         self._preemption = preemption
         self._neighbours_changed = False
-        self._stock: Stock | None = None  # Never less than the room that there is now.
-        self._wasted = 0  # Steps of failed trials since stock was taken.
+        self._gang_trials = GangTrials(books, backlog, holds)
 
     def run(self, limit: float) -> bool:
         """Give whether it ran out of things to place, rather than out of steps."""
@@ -46,7 +40,7 @@ class Dispatcher:
         holds.tidy()
         while len(decisions) + refusals < limit:
             if parking.freed_nodes:
-                self._stock, self._wasted = None, 0
+                self._gang_trials.room_was_freed()
             line = self._backlog.next_line()
             if line is None:
                 # What was placed may be the very neighbour that another task needs.
@@ -84,12 +78,12 @@ class Dispatcher:
             if parking.stirred:
                 return False  # A claim has eased, so a line ahead of this one may now fit.
             if holds.active:
-                ahead = holds.ahead_of(line) if is_gang else Ahead(line)
+                ahead = Ahead(line)
             for quota in line.quotas:
                 if quota.claims and quota.barring_claim(task, ahead, books.now):
                     parking.wait_behind_claim(line, quota)
                     return False
-        if not (self._place_gang(task, line, ahead) if is_gang else self._place(task, line, ahead)):
+        if not (self._place_gang(task, line) if is_gang else self._place(task, line, ahead)):
             return False
         if parking.restless and books.surroundings is not None:
             self._neighbours_changed = True
@@ -109,48 +103,15 @@ class Dispatcher:
             self._holds.booked(task)
         return True
 
-    def _place_gang(self, ticket: Task, line: Line, ahead: Container[Line]) -> bool:
+    def _place_gang(self, ticket: Task, line: Line) -> bool:
         app, members = ticket.app, ticket.members
         assert app.gang is not None
-        if self._is_out_of_stock(members):
-            self._refuse_gang(line, _STEPS_PER_LINE, restless=False)
-            return False
-        if not self._books.book_all(members, ahead):
-            self._after_failed_trial(ticket, line, bool(ahead))
+        if not self._gang_trials.book(line):
             return False
         self._gangs.launch(app, app.gang, members)
         for member in members:
             self._holds.booked(member)
         return True
-
-    def _is_out_of_stock(self, members: list[Task]) -> bool:
-        if self._stock is None:
-            return False
-        shapes = Counter(member.shape for member in members if not member.spec.required_node)
-        return not all(self._stock.may_seat(shape, number) for shape, number in shapes.items())
-
-    def _after_failed_trial(self, ticket: Task, line: Line, behind_claims: bool) -> None:
-        books, members = self._books, ticket.members
-        is_judged = any(map(books.judge, members))
-        if is_judged and ticket.judge is None:
-            # The verdict is for this gang alone, so it leaves the demand that it shares with its like.
-            self._backlog.remove(ticket)
-            ticket.judge = ticket
-            self._backlog.add(ticket, books.now)
-            self._holds.tidy()
-            return
-        steps = _STEPS_PER_LINE + _STEPS_PER_MEMBER * len(members) + len(books.nodes.ranked) // 10
-        self._refuse_gang(line, steps, restless=behind_claims or is_judged)
-        self._wasted += steps
-        if self._wasted > len(books.nodes.ranked):
-            self._stock, self._wasted = (
-                Stock(books.lanes, (node.free for node in books.nodes.present())),
-                0,
-            )
-
-    def _refuse_gang(self, line: Line, steps: int, restless: bool) -> None:
-        self._parking.gang_ration.spend(steps, self._books.now)
-        self._parking.sleep(line, restless)
 
     def _refuse(self, task: Task, line: Line, ahead: Container[Line]) -> None:
         books, backlog, parking = self._books, self._backlog, self._parking
