@@ -1,24 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# These run beside the cluster's tests, and are over before those that measure the kernel's CPU shares.
-BESIDE := $(addprefix tests/,api cli colocation config constraints core ledger replay)
-CLUSTER := $(addprefix tests/,install kube kubeclient)
-OTHERS := $(filter-out $(BESIDE) $(CLUSTER),$(sort $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py)))))
+# Two lanes of about equal length run at once. Then the tests that need the cores to themselves run alone.
+CLUSTER := $(addprefix tests/,constraints install kube kubeclient guest)
+ALONE := alone or guest
+# With a fixed seed, a failure in CI can be repeated.
+PYTEST := PYTHONHASHSEED=$${PYTHONHASHSEED:-0} $(BIN)/pytest
 
-.PHONY: demo test test-beside test-systems lint bench
+.PHONY: demo test test-cluster test-machine test-alone lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(MAKE) --no-print-directory --jobs 2 --keep-going test-systems test-beside
+	$(MAKE) --no-print-directory --jobs 2 --keep-going test-cluster test-machine
+	$(MAKE) --no-print-directory test-alone
 
-test-systems:
-	$(BIN)/pytest $(CLUSTER) $(OTHERS)
+test-cluster:
+	$(PYTEST) -m 'not ($(ALONE))' $(CLUSTER)
 
-test-beside:
-	@report=$$($(BIN)/pytest --quiet $(BESIDE) 2>&1); status=$$?; printf '\n%s\n' "$$report"; exit $$status
+test-machine:
+	@report=$$($(PYTEST) --quiet -m 'not ($(ALONE))' $(addprefix --ignore=,$(CLUSTER)) 2>&1); \
+	status=$$?; printf '\n%s\n' "$$report"; exit $$status
+
+test-alone:
+	$(PYTEST) -m '$(ALONE)'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

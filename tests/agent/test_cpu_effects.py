@@ -13,7 +13,7 @@ from tests.support.cgroups import BATCH_CPU, SPIN, sized_pod
 from tests.support.kube_objects import eventually
 from tests.support.needs import needs_root
 
-pytestmark = [needs_root, pytest.mark.both_kernels]
+pytestmark = [needs_root, pytest.mark.both_kernels, pytest.mark.alone]
 
 BURST = {"volcano.sh/enable-quota-burst": "true"}
 HELD = {"evictingConfig": {"evictingCPUHighWatermark": 80}}

@@ -1,6 +1,6 @@
 """The real command gets SIGKILL while pods, labels and its config change. Nothing is left wrong.
 
-FAIRFILL_AGENT_KILLS=200 makes it a long run, and FAIRFILL_AGENT_SEED another one.
+FAIRFILL_TEST_KILLS=200 makes it a long run, and FAIRFILL_TEST_SEED another one.
 """
 
 import copy
@@ -21,8 +21,8 @@ from tests.support.cgroups import BATCH_CPU, BATCH_MEMORY, Scratch, sized_pod
 from tests.support.kube_objects import NODES, eventually
 from tests.support.needs import needs_programs, needs_root
 
-KILLS = int(os.environ.get("FAIRFILL_AGENT_KILLS", 2))
-SEED = int(os.environ.get("FAIRFILL_AGENT_SEED", 0))
+KILLS = int(os.environ.get("FAIRFILL_TEST_KILLS", 2))
+SEED = int(os.environ.get("FAIRFILL_TEST_SEED", 0))
 pytestmark = [needs_root, needs_programs("ip", "tc"), pytest.mark.timeout(180 + 30 * KILLS)]
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
