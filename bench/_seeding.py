@@ -48,7 +48,7 @@ def seed(
 
 def seed_million(state: Path) -> None:
     """Copies in a million applications, which are made once and kept in `.tools`."""
-    recipe = Path(__file__).read_bytes() + bytes(schema.FORMAT)
+    recipe = b"".join(Path(file).read_bytes() for file in (__file__, schema.__file__))
     home = Path(__file__).parents[1] / ".tools" / "million"
     kept = home / hashlib.sha256(recipe).hexdigest()[:12]
     if not kept.exists():
@@ -71,7 +71,7 @@ def _application(rng: random.Random, number: int, submitted: int, latest: int, u
     outcome = Outcome.FAILED if luck < 0.05 else Outcome.PREEMPTED if luck < 0.07 else Outcome.SUCCEEDED
     state = AppState.COMPLETED if outcome is Outcome.SUCCEEDED else AppState.FAILED
 
-    name, labels = f"batch-{number}", {"project": f"project-{rng.randrange(20)}"}
+    name, labels = f"batch-{number}", {"project": f"project-{rng.randrange(20)}", "team": f"team{team}"}
     spec = AppSpec(name, f"user-{user}", submitted, (f"team{team}",), namespace=f"ns{team}", labels=labels)
     task = TaskSpec(f"{name}.0", rng.choice(_SIZES), submitted, f"{name}-0", labels)
     node = rng.randrange(500)

@@ -3,8 +3,9 @@
 import pytest
 from sqlalchemy import func, select
 
-from fairfill.ledger import labels, schema
+from fairfill.ledger import labels, schema, series
 from fairfill.model.durations import DAY, HOUR
+from fairfill.model.moments import parse_span, parse_zone
 from fairfill.model.usage import UsageQuery
 from tests.support.journals import job
 
@@ -48,12 +49,36 @@ def test_ever_new_values_and_keys_take_no_more_room(ledger):
 
 
 def test_a_bill_by_label_reads_no_task_in_a_whole_bucket(ledger):
-    run_jobs(ledger, range(3), lambda run: {"team": "red"} if run else {})
+    run_jobs(ledger, range(3), lambda run: {"team": "red", "tier": str(run)} if run else {})
     with ledger.database.writing() as connection:
         connection.execute(schema.intervals.delete())
 
     assert core_hours(ledger, "label:team") == {"": 1, "red": 2}
     assert core_hours(ledger, "namespace", "label:team") == {" ": 1, " red": 2}
+    assert core_hours(ledger, "user", "label:team") == {"ann ": 1, "ann red": 2}
+    assert core_hours(ledger, "label:team", "label:tier") == {" ": 1, "red 1": 1, "red 2": 1}
+
+
+def test_the_numbers_of_pods_take_no_room(ledger):
+    key = "batch.kubernetes.io/job-completion-index"
+    run_jobs(ledger, [0], lambda run: {key: str(run)})
+    before = room(ledger)
+    run_jobs(ledger, [1], lambda run: {key: str(run)})
+
+    assert (room(ledger), core_hours(ledger, f"label:{key}")) == (before, {"0": 1, "1": 1})
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata", "Pacific/Kiritimati", "-12:00"])
+def test_a_month_is_a_few_buckets_in_any_zone(zone):
+    for month in "2027-01", "2028-02", "2027-12":
+        since, until = parse_span(month, parse_zone(zone), 0)
+        finest = series.BY_ACCOUNT_AND_LABELS.levels[0]
+        first, end = -(-since // series.TICK // finest) * finest, until // series.TICK // finest * finest
+        count = 0
+        for level, tick, last in series.BY_ACCOUNT_AND_LABELS.cover(first, end):
+            while tick < last:
+                count, tick = count + 1, series.bucket(level, tick)[1]
+        assert 1 <= count <= 6
 
 
 def test_a_bill_by_label_outlives_the_details_of_its_tasks(ledger):

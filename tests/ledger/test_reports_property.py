@@ -9,7 +9,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from fairfill.model.durations import DAY, HOUR, MINUTE, SECOND
-from fairfill.model.moments import Step, edges, parse_zone
+from fairfill.model.moments import Step, edges, parse_span, parse_zone
 from fairfill.model.prices import Factors, Prices
 from fairfill.model.records import Journal, Measurement, Outcome
 from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, GPU
@@ -84,16 +84,22 @@ def opened(journal):
 
 def random_query(rng):
     since, until = sorted({moment(rng) - DAY, moment(rng) + DAY + 1})
+    zone = parse_zone(rng.choice(ZONES))
+    if rng.random() < 0.2:
+        since, until = parse_span(rng.choice(["2027-03", "2027-04"]), zone, NOW)
+    elif rng.random() < 0.2:
+        until = NOW
     step = rng.choice([None, None, Step.DAY, Step.WEEK, Step.MONTH, Step.HOUR])
     if step is Step.HOUR:
         until = min(until, since + DAY)
     names = ["user", "group", "queue", "namespace", "application", "instanceType"]
     names += ["label:team", "label:team", "label:tier", "label:job", "label:absent"]
-    filters = [{}, {}, {"user": "bo"}, {"queue": "ROOT.a"}, {"group": "ops", "namespace": "ml"}]
+    filters = [{}, {}, {}, {"user": ["bo"]}, {"queue": ["ROOT.a"]}, {"group": ["ops"], "namespace": ["ml"]}]
+    filters += [{"user": ["bo", "cy"], "queue": ["root.a.x", "root.b"]}]
     return UsageQuery(
-        edges(since, until, step, parse_zone(rng.choice(ZONES))),
-        list(dict.fromkeys(rng.sample(names, rng.choice([0, 1, 1, 2, 2])))),
-        AppFilter(**rng.choice(filters)),
+        edges(since, until, step, zone),
+        list(dict.fromkeys(rng.sample(names, rng.choice([0, 1, 1, 2, 2, 3])))),
+        rng.choice(filters),
         application="app-7" if rng.random() < 0.1 else None,
         prices=PRICES,
     )
@@ -146,7 +152,11 @@ def brute_force(jobs, query):
     rows, longest = {}, {}
     for journal in jobs:
         record, interval = journal.apps[0], journal.intervals[0]
-        if not query.where.matches(record) or query.application not in (None, record.spec.id):
+        passes = (
+            any(AppFilter(**{name: value}).matches(record) for value in values)
+            for name, values in query.where.items()
+        )
+        if not all(passes) or query.application not in (None, record.spec.id):
             continue
         for period, (start, end) in enumerate(pairwise(query.edges)):
             if interval.start >= end or (interval.end or NOW) < start:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from fairfill.ledger.rows import Measured
 from fairfill.ledger.store import FencedError, Ledger
-from fairfill.model.durations import HOUR, NEVER, SECOND
+from fairfill.model.durations import DAY, HOUR, NEVER, SECOND
 from fairfill.model.events import PastRun, Restored
 from fairfill.model.records import AppState, Journal, Measurement, Outcome
 from fairfill.model.search import EVERYTHING, AppFilter, Sort
@@ -136,6 +136,13 @@ def test_pruning_drops_old_tasks_but_not_their_application_or_that_they_were_bil
     assert len(ledger.tasks(3)) == 1
 
 
+def test_a_standby_can_keep_a_note(ledger, place):
+    with Ledger.open(*place) as standby:
+        standby.keep_note("queues", b"old")
+        standby.keep_note("queues", b"\0new")
+    assert (ledger.note("queues"), ledger.note("other")) == (b"\0new", None)
+
+
 def test_samples_are_kept_for_a_day(ledger):
     for hour in (30, 1, 7, 30):
         ledger.keep_sample(hour * HOUR, bytes([0, hour]))
@@ -154,16 +161,17 @@ def test_a_time_limit_too_long_for_a_column_does_not_stop_the_writing(ledger):
 def test_pages_of_any_filter_and_order_match_the_rules_for_live_applications(ledger, monkeypatch):
     monkeypatch.setattr("fairfill.ledger.finding._FEW", 40)
     rng = random.Random(3)
+    lives = [0, HOUR, 9 * HOUR, 23 * HOUR, DAY, 3 * DAY]
     journals = [
         job(
             run,
             start := rng.randrange(3, 20) * HOUR,
-            rng.choice([None, start, start + HOUR, start + 9 * HOUR]),
+            None if run % 5 == 0 else start + rng.choice(lives),
             user=rng.choice(["ann", "Ann", "bo"]),
             queue=rng.choice(["root.a", "root.a.x", "root.ab"]),
             groups=rng.choice([(), ("dev", "ops")]),
             namespace=rng.choice(["", "ml"]),
-            labels=rng.choice([{}, {"name": "Nightly"}]),
+            labels=rng.choice([{}, {"name": "Nightly"}, {"name": "Nightly"}, {"name": "it's\\ É%"}]),
             wait=rng.randrange(3) * HOUR,
         )
         for run in range(150)
@@ -179,15 +187,14 @@ def test_pages_of_any_filter_and_order_match_the_rules_for_live_applications(led
         "namespace": ["", "ml"],
         "queue": ["ROOT.A", "root"],
         "subtree": [False],
-        "since": [12 * HOUR, 25 * HOUR, -NEVER],
+        "since": [12 * HOUR, 25 * HOUR, 40 * HOUR, -NEVER],
         "until": [5 * HOUR, 14 * HOUR, NEVER],
-        "search": ["NIGHT", "p-1", "-1", "ghtnig", '"or*'],
+        "search": ["NIGHT", "p-1", "-1", "ghtnig", '"or*', "7", "77", "y", "é%", "%", "'s\\", "\\", "\0"],
     }
 
-    for _ in range(60):
-        where = replace(
-            EVERYTHING, **{name: rng.choice(choices[name]) for name in rng.sample(list(choices), 2)}
-        )
+    asked = [{name: rng.choice(choices[name]) for name in rng.sample(list(choices), 2)} for _ in range(60)]
+    for filters in [*asked, *({"search": text} for text in choices["search"])]:
+        where = replace(EVERYTHING, **filters)
         sort, descending = rng.choice(list(Sort)), rng.random() < 0.5
         found = []
         while page := ledger.find(

@@ -266,6 +266,14 @@ def test_a_bill_by_group_says_when_somebody_counts_twice(billed):
     assert "add up to more" not in usage(billed, "2026-05", "--by", "group,queue", "--user", "bo").stderr
 
 
+def test_a_repeated_filter_counts_each_of_its_names(billed):
+    def users(*names):
+        options = [word for name in names for word in ("--user", name)]
+        return [line[0] for line in cells(usage(billed, "2026-05", *options).stdout)[1:-1]]
+
+    assert (users("bo", "nobody"), sorted(users("ann", "bo"))) == (["bo"], ["ann", "bo"])
+
+
 def test_a_mistaken_filter_does_not_pass_for_no_use(billed):
     assert "a queue needs its whole path" in usage(billed, "2026-05", "--queue", "ml").stderr
     with pytest.raises(UserError, match="there is no application 'app-99'"):
@@ -293,6 +301,7 @@ def test_people_see_only_their_own_usage(guarded):
     assert ([each["user"] for each in report["waste"]], core_hours(report["total"])) == (["bo"], 1)
     assert guarded.get(USAGE, token, application="app-1")["total"] == {}
     assert guarded.ask(USAGE, token, user="ann").status_code == 403
+    assert guarded.ask(USAGE, token, user=["bo", "ann"]).status_code == 403
     assert guarded.ask(USAGE).status_code == 401
 
 
@@ -304,7 +313,8 @@ def test_people_see_only_their_own_usage(guarded):
         ({"since": "2030"}, "the window is empty"),
         ({"by": "colour"}, "cannot group by 'colour'; choose from user"),
         ({"users": "ann"}, "there is no parameter 'users'"),
-        ({"user": ["ann", "bo"]}, "user may be given only once"),
+        ({"period": ["2026", "2027"]}, "period may be given only once"),
+        ({"user": ["ann", " "]}, "user is empty"),
         ({"namespace": ""}, "namespace is empty; leave it out"),
         ({"since": "1990", "step": "hour"}, "over 10,000 periods"),
         ({"prices": '{"perHour": {"vcore": "1e999999999"}}'}, "is not a number from 0"),

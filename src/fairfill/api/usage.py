@@ -16,12 +16,11 @@ from fairfill.model.errors import UserError
 from fairfill.model.moments import Step, edges, format_moment, parse_span, parse_window, parse_zone
 from fairfill.model.prices import Prices, plain
 from fairfill.model.resources import PODS
-from fairfill.model.search import AppFilter
-from fairfill.model.usage import LABEL, Report, Totals, UsageQuery, Waste, parse_dimensions
+from fairfill.model.usage import LABEL, AccountFilter, Report, Totals, UsageQuery, Waste, parse_dimensions
 
 
 class Question(Struct, frozen=True):
-    where: AppFilter
+    where: AccountFilter
     by: list[str]
     period: str | None
     since: str | None

@@ -15,6 +15,7 @@ WASTEFUL_LISTED = 20
 LARGEST_PRICES = 20_000
 
 Text = str | None
+Names = list[str] | None
 
 
 @reads_server
@@ -42,10 +43,10 @@ def usage(
     since: Annotated[Text, typer.Option(metavar="DATE", help="The start, in place of a period.")] = None,
     until: Annotated[Text, typer.Option(metavar="DATE", help="The first moment left out.")] = None,
     time_zone: Annotated[str, typer.Option(metavar="ZONE", help="Such as Europe/Paris.")] = "UTC",
-    user: Annotated[Text, typer.Option(metavar="NAME", help="Only this user's.")] = None,
-    group: Annotated[Text, typer.Option(metavar="NAME", help="Only of this group's members.")] = None,
-    queue: Annotated[Text, typer.Option(metavar="PATH", help="Only in this queue or below it.")] = None,
-    namespace: Annotated[Text, typer.Option(metavar="NAME", help="Only in this namespace.")] = None,
+    user: Annotated[Names, typer.Option(metavar="NAME", help="Only this user's. Repeat for several.")] = None,
+    group: Annotated[Names, typer.Option(metavar="NAME", help="Only of this group's members.")] = None,
+    queue: Annotated[Names, typer.Option(metavar="PATH", help="Only in this queue or below it.")] = None,
+    namespace: Annotated[Names, typer.Option(metavar="NAME", help="Only in this namespace.")] = None,
     application: Annotated[Text, typer.Option(metavar="ID", help="Only this application's.")] = None,
     waste: Annotated[bool, typer.Option("--waste", help="List the applications that waste most.")] = False,
     prices: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of the server's.")] = None,
@@ -70,8 +71,8 @@ def usage(
     if waste and (by or step) and not as_json:
         raise UserError("--waste lists applications, so it takes no --by or --step; narrow it with a filter")
     filters = {"user": user, "group": group, "queue": queue, "namespace": namespace}
-    for option, value in {**filters, "application": application}.items():
-        if value is not None and not value.strip():  # An unset variable must not bill one for all.
+    for option, values in {**filters, "application": None if application is None else [application]}.items():
+        if not all(map(str.strip, values or ())):  # An unset variable must not bill one for all.
             raise UserError(f"--{option} is empty; leave it out to count everything")
     names = [name.strip() for text in by or () for name in text.split(",")]
     steps = {name.lower() for name in [*names, step or ""]} & set(Step)  # `--by day` can only mean a step.

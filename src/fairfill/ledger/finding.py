@@ -6,11 +6,12 @@ from itertools import groupby, starmap
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import ColumnElement, Connection, Select, false, func, select, text, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, false, func, select, tuple_
 
-from fairfill.ledger import rows
+from fairfill.ledger import rows, trigrams
 from fairfill.ledger.schema import (
-    TRIGRAMS,
+    LIVED_LONG,
+    LONG_LIFE,
     accounts,
     applications,
     details,
@@ -23,10 +24,12 @@ from fairfill.ledger.schema import (
 from fairfill.model.durations import NEVER
 from fairfill.model.events import PastRun, Restored
 from fairfill.model.records import FINAL_STATES, AppRecord, AppState, Interval, UsageKind
-from fairfill.model.search import EVERYTHING, AppFilter, Position, Sort
+from fairfill.model.search import AppFilter, Position, Sort
+from fairfill.model.usage import AccountFilter
 
 _FEW = 2000
 _app = applications.c
+_Query = Select[*tuple[Any, ...]]
 _SORTED_BY = {
     Sort.SUBMITTED: _app.submitted,
     Sort.FINISHED: _app.finished,
@@ -71,7 +74,7 @@ def unfinished(connection: Connection) -> list[Restored]:
 
 
 def past_runs(connection: Connection, since: int) -> list[PastRun]:
-    owners = all_accounts(connection)
+    owners = all_accounts(connection, {})
     query = select(*intervals.c["account", "shape", "started", "ended", "time_limit"]).where(
         intervals.c.rolled.in_((False, True)), intervals.c.ended >= since
     )
@@ -83,7 +86,7 @@ def past_runs(connection: Connection, since: int) -> list[PastRun]:
     return sorted(found, key=lambda past: past.end)
 
 
-def all_accounts(connection: Connection, where: AppFilter = EVERYTHING) -> dict[int, rows.Account]:
+def all_accounts(connection: Connection, where: AccountFilter) -> dict[int, rows.Account]:
     query = select(accounts).where(*rows.account_conditions(accounts.c.id, where))
     return {key: rows.decode_account(text) for key, text in connection.execute(query)}
 
@@ -125,23 +128,18 @@ def rolled_counts(connection: Connection) -> Counter[AppState]:
 def find(
     connection: Connection, where: AppFilter, sort: Sort, descending: bool, after: Position | None, limit: int
 ) -> list[AppRecord]:
+    if "\0" in (where.search or ""):  # No name has one, and PostgreSQL refuses to be asked.
+        return []
     key = (_SORTED_BY[sort], _app.run)
-    by_account = rows.account_conditions(_app.account, where)
-    query = select(*key).where(*by_account, *_conditions(connection, where))
-    # SQLite cannot tell a rare user or name from a common one, and would read every application to find one.
-    narrow = bool(by_account) and not where.search and sort in (Sort.SUBMITTED, Sort.FINISHED)
-    if not narrow and (suspects := _few_suspects(connection, where)) is not None:
-        query = query.where(_app.run.in_(suspects)).with_hint(applications, "NOT INDEXED", "sqlite")
-    else:
-        query = query.with_hint(applications, f"INDEXED BY {search_index(key[0].name, narrow)}", "sqlite")
+    query = select(*key).order_by(*(column.desc() if descending else column for column in key)).limit(limit)
     if after is not None:
         query = query.where(tuple_(*key) < after if descending else tuple_(*key) > after)
-    query = query.order_by(*(column.desc() if descending else column for column in key)).limit(limit)
     # An index is in order within one state only, so each state is read by itself.
     positions = [
         (value, run)
-        for state in FINAL_STATES & (where.states or FINAL_STATES)
-        for value, run in connection.execute(query.where(_app.state == state.value))
+        for part in _parts(connection, query, where, sort)
+        for state in _states(where)
+        for value, run in connection.execute(part.where(_app.state == state))
     ]
     return records(connection, [run for _, run in sorted(positions, reverse=descending)[:limit]])
 
@@ -160,29 +158,51 @@ def longest_life(connection: Connection) -> int:
     return int(connection.execute(select(head.c.longest_life)).scalar_one())
 
 
-def _few_suspects(connection: Connection, where: AppFilter) -> Sequence[int] | None:
-    """The runs that may match, if an index shows them to be few. A page of many is soon found without."""
-    queries: list[Select[*tuple[Any, ...]]] = []
-    search = (where.search or "").lower()[:100]
-    if connection.dialect.name == "sqlite" and len(search) >= 3 and "\0" not in search:
-        trigrams = {search[start : start + 3].replace('"', '""') for start in range(len(search) - 2)}
-        source = text(f"{TRIGRAMS}(:all_of)").bindparams(all_of=" ".join(f'"{each}"' for each in trigrams))
-        queries.append(select(text("rowid")).select_from(source))
-    if by_account := rows.account_conditions(_app.account, where):
-        query = select(_app.run).where(*by_account, _app.finished.is_not(None))
-        queries.append(
-            query.with_hint(applications, f"INDEXED BY {search_index('submitted', True)}", "sqlite")
-        )
-    found = (connection.scalars(query.limit(_FEW)).all() for query in queries)
-    return next((runs for runs in found if len(runs) < _FEW), None)
+def _parts(connection: Connection, query: _Query, where: AppFilter, sort: Sort) -> Iterator[_Query]:
+    """Queries that together find every match, each through the index that suits it.
 
-
-def _conditions(connection: Connection, where: AppFilter) -> Iterator[ColumnElement[bool]]:
-    yield _app.finished.is_not(None)
+    SQLite cannot tell a rare user or name from a common one, and would read every application to find one.
+    """
+    by_account = rows.account_conditions(_app.account, rows.accounts_of(where))
+    query = query.where(*by_account)
     if where.search:
-        yield false() if "\0" in where.search else _app.name.contains(where.search.lower(), autoescape=True)
-    # The second bound of each pair follows from the first, and lets either index stop early.
-    longest = longest_life(connection)
+        query = query.where(trigrams.holds(connection, _app.name, where.search.lower()))
+    window = []
+    if where.since is not None or where.until is not None:
+        # Were these few not found apart, an application of any age might be in the window.
+        yield _through(
+            query.where(LIVED_LONG, *_in_window(where, longest_life(connection))), "applications_long"
+        )
+        window = [_app.finished - _app.submitted <= LONG_LIFE, *_in_window(where, LONG_LIFE)]
+    query = query.where(_app.finished.is_not(None), *window)
+
+    by_time = sort in (Sort.SUBMITTED, Sort.FINISHED)
+    narrower = [trigrams.candidates(connection, where.search.lower())] if where.search else []
+    if (by_account and where.search) or ((by_account or window) and not by_time):
+        some = select(_app.run).where(_app.state.in_(_states(where)), _app.finished.is_not(None))
+        narrower.append(
+            _through(some.where(*by_account, *window), search_index("submitted", bool(by_account)))
+        )
+    # A page of many is soon found by walking the index of its order.
+    for candidates in narrower:
+        if len(runs := connection.scalars(candidates.limit(_FEW)).all()) < _FEW:
+            yield query.where(_app.run.in_(runs)).with_hint(applications, "NOT INDEXED", "sqlite")
+            return
+    yield _through(
+        query, search_index(_SORTED_BY[sort].name, bool(by_account) and by_time and not where.search)
+    )
+
+
+def _through(query: _Query, index: str) -> _Query:
+    return query.with_hint(applications, f"INDEXED BY {index}", "sqlite")
+
+
+def _states(where: AppFilter) -> list[str]:
+    return [state.value for state in FINAL_STATES & (where.states or FINAL_STATES)]
+
+
+def _in_window(where: AppFilter, longest: int) -> Iterator[ColumnElement[bool]]:
+    """The second bound of each pair follows from the first, and lets either index stop early."""
     if where.since is not None:
         yield (_app.finished >= where.since) & (_app.submitted >= max(-NEVER, where.since - longest))
     if where.until is not None:

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Select,
     bindparam,
+    exists,
     false,
     func,
     null,
@@ -22,14 +23,22 @@ from sqlalchemy import (
 
 from fairfill.ledger import finding, labels, rows, series
 from fairfill.ledger.rollups import interval_query
-from fairfill.ledger.schema import applications, details, intervals, label_sets, same_interval, sums
-from fairfill.ledger.series import LEVELS, TICK, Series
+from fairfill.ledger.schema import (
+    MONTH,
+    OUTLASTS_MONTH,
+    applications,
+    details,
+    intervals,
+    label_sets,
+    same_interval,
+    sums,
+)
+from fairfill.ledger.series import TICK, Series
 from fairfill.ledger.tallies import Sheet, Tally, add_intervals, add_waits, decode_tally
 from fairfill.model.durations import NEVER
 from fairfill.model.errors import UserError
 from fairfill.model.usage import LABEL, MOST_ROWS, UsageQuery
 
-_BEFORE_ALL = -NEVER // TICK // LEVELS[-1] * LEVELS[-1]
 _ACCOUNT_FIELDS = {"user": "user", "group": "groups", "queue": "queue", "namespace": "namespace"}
 _FEW_ACCOUNTS = 50  # So few are quicker to look up in each bucket than the bucket is to read through.
 _interval, _app = intervals.c, applications.c
@@ -98,13 +107,14 @@ class Gatherer:
         source = self._source(whole or bool(self._labels))
         self._add(source, [recent], (_app.rolled == false()) & started)
 
-        if not whole and (stored := self._stored_series()):
-            for which, values in stored:
-                self._add_buckets(which, values)
-            self._add_cut_buckets(stored[0][0].levels[0] * TICK)
-        else:
+        if whole:
             ended = (_interval.rolled == true()) & ended_in_window(self._connection, query)
             self._add(self._source(whole), [ended], (_app.rolled == true()) & started)
+        else:
+            stored, edges = self._stored_series(), self._edges_for_buckets()
+            for which, values in stored:
+                self._add_buckets(which, values, edges)
+            self._add_cut_buckets(stored[0][0].levels[0] * TICK, edges)
         return self._sheet
 
     def _check_applications(self, started: ColumnElement[bool]) -> None:
@@ -113,70 +123,89 @@ class Gatherer:
         count = select(func.count()).select_from(some.limit(MOST_ROWS + 1).subquery())
         check_size(self._connection.execute(count).scalar_one())
 
-    def _stored_series(self) -> list[tuple[Series, Mapping[int, str]]]:
-        """Those that together hold the answer, if any do, each with the label's values that count in it."""
+    def _stored_series(self) -> list[tuple[Series, Mapping[int, labels.Labels] | None]]:
+        """Those that together hold the answer, each with the values that count in it, or None for sets."""
         query = self._query
-        asked = {
-            name for name in _ACCOUNT_FIELDS if name in query.by or getattr(query.where, name) is not None
-        }
+        asked = _ACCOUNT_FIELDS.keys() & {*query.by, *query.where}
         personal = bool(asked & {"user", "group"})
         if not self._labels:
-            return [(series.BY_ACCOUNT if personal else series.BY_POOL, {0: ""})]
-        if personal or len(self._labels) > 1:
-            return []
+            return [(series.BY_ACCOUNT if personal else series.BY_POOL, {0: {}})]
+        if asked or len(self._labels) > 1:
+            return [(series.BY_ACCOUNT_AND_LABELS if personal else series.BY_POOL_AND_LABELS, None)]
         (key,) = self._labels.values()
-        series_of = series.by_pool_and_label if asked else series.by_label
-        return [
-            (series_of(key), labels.values_of(self._connection, key)),
-            (series_of(labels.KEYS), dict.fromkeys(labels.without(self._connection, key), "")),
-        ]
+        values = {number: {key: value} for number, value in labels.values_of(self._connection, key).items()}
+        lacking: dict[int, labels.Labels] = {number: {} for number in labels.without(self._connection, key)}
+        return [(series.by_label(key), values), (series.by_label(labels.KEYS), lacking)]
 
-    def _add_buckets(self, which: Series, values: Mapping[int, str]) -> None:
-        edges, sheet, typed = self._edges, self._sheet, self._query.tells_types_apart
-        key_of = lru_cache(MOST_ROWS)(
-            lambda account, value: self._key(account, dict.fromkeys(self._labels.values(), values[value]))
-        )
-        for statement in self._bucket_queries(which) if values else ():
+    def _edges_for_buckets(self) -> Sequence[int]:
+        """If nothing in the sums comes after the window, the month that it ends in can be taken whole."""
+        *edges, until = self._edges
+        for moment, table in (_interval.ended, _interval), (_app.first_start, _app):
+            if self._connection.scalar(select(exists().where(table.rolled == true(), moment >= until))):
+                return self._edges
+        return [*edges, series.bucket(MONTH, (until - 1) // TICK)[1] * TICK]
+
+    def _add_buckets(
+        self, which: Series, values: Mapping[int, labels.Labels] | None, edges: Sequence[int]
+    ) -> None:
+        sheet, typed, known = self._sheet, self._query.tells_types_apart, dict(values or {})
+        last_line, tally = None, Tally()
+        for statement in self._bucket_queries(which, edges) if values != {} else ():
             for found in self._parts(statement):
+                if values is None:
+                    known |= labels.sets(self._connection, {row[2] for row in found} - known.keys())
                 for tick, account, value, instance_type, text in found:
-                    if value in values:
-                        tally, slot = decode_tally(text), bisect_right(edges, tick * TICK)
-                        place = (key_of(account, value), instance_type if typed else "", slot)
-                        if (so_far := sheet.setdefault(place, tally)) is not tally:
-                            so_far.add(tally)
+                    # A line's instance types come one after another, and most reports merge them.
+                    if not typed and (tick, account, value) == last_line:
+                        tally.add(decode_tally(text))
+                    elif value in known:
+                        last_line, fresh = (tick, account, value), decode_tally(text)
+                        key, slot = self._key(account, known[value]), bisect_right(edges, tick * TICK)
+                        tally = sheet.setdefault((key, instance_type if typed else "", slot), fresh)
+                        if tally is not fresh:
+                            tally.add(fresh)
 
-    def _bucket_queries(self, which: Series) -> Iterator[_Query]:
+    def _bucket_queries(self, which: Series, edges: Sequence[int]) -> Iterator[_Query]:
         bucket, finest = sums.c, which.levels[0]
         # Adding nothing keeps the planner from looking up every account in every bucket.
         account = bucket.account if len(self._accounts) <= _FEW_ACCOUNTS else bucket.account + 0
         query = select(*bucket["tick", "account", "value", "instance_type", "tally"])
-        query = query.where(bucket.series == which.id, *rows.account_conditions(account, self._query.where))
+        mine = rows.account_conditions(account, self._query.where)
+        query = query.where(bucket.series == which.id, *mine)
 
         def floor(moment: int) -> int:
             return moment // (finest * TICK) * finest
 
-        # Of the time before the window, all that matters is what was still running.
-        for ticks, first, end in which.cover(_BEFORE_ALL, floor(self._edges[0])):
-            yield query.where(bucket.lasting, bucket.ticks == ticks, bucket.tick >= first, bucket.tick < end)
-        within: dict[int, list[int]] = defaultdict(list)
-        for since, until in pairwise(self._edges):
-            for ticks, first, end in which.cover(-floor(-since), floor(until)):
-                within[ticks] += range(first, end, ticks)
-        for ticks, firsts in within.items():
-            for chunk in rows.in_chunks(firsts):
-                yield query.where(bucket.ticks == ticks, bucket.tick.in_(chunk))
+        def by_level(windows: Iterable[tuple[int, int]], of: _Query) -> Iterator[_Query]:
+            firsts: dict[int, list[int]] = defaultdict(list)
+            for level, first, end in (run for window in windows for run in which.cover(*window)):
+                while first < end:
+                    firsts[level].append(first)
+                    first = series.bucket(level, first)[1]
+            for level, ticks in firsts.items():
+                for chunk in rows.in_chunks(ticks):
+                    yield of.where(bucket.ticks == level, bucket.tick.in_(chunk))
 
-    def _add_cut_buckets(self, length: int) -> None:
+        # Of the time before the window, all that matters is what was still running.
+        month = series.bucket(MONTH, floor(edges[0]))[0]
+        earlier = query.where(OUTLASTS_MONTH, bucket.tick < month)
+        yield earlier.with_hint(sums, "INDEXED BY sums_lasting", "sqlite")
+        yield from by_level([(month, floor(edges[0]))], query.where(bucket.lasting))
+        yield from by_level(((-floor(-since), floor(until)) for since, until in pairwise(edges)), query)
+
+    def _add_cut_buckets(self, length: int, edges: Sequence[int]) -> None:
         """The sum of a bucket that an edge cuts through is of no use, so its rows are read."""
         first, end = bindparam("first", type_=BigInteger), bindparam("end", type_=BigInteger)
-        rolled = _interval.rolled == true()
+        # What both began and ended in the first of them, before the window, comes to nothing.
+        rolled = (_interval.rolled == true()) & (_interval.ended + 0 >= edges[0])
         starts = rolled & (_interval.started >= first) & (_interval.started < end)
-        ends = rolled & (_interval.ended >= first) & (_interval.ended < end) & (_interval.started + 0 < first)
+        ends = (_interval.rolled == true()) & (_interval.ended >= first) & (_interval.ended < end)
         waits = (_app.rolled == true()) & (_app.first_start >= first) & (_app.first_start < end)
+        waits &= _app.first_start + 0 >= edges[0]
         cuts = _joined(
-            (edge - edge % length, edge - edge % length + length) for edge in self._edges if edge % length
+            (edge - edge % length, edge - edge % length + length) for edge in edges if edge % length
         )
-        self._add(self._source(whole=False), [starts, ends], waits, cuts)
+        self._add(self._source(whole=False), [starts, ends & (_interval.started + 0 < first)], waits, cuts)
 
     def _source(self, whole: bool) -> tuple[_Query, _Query, Callable[..., _Key]]:
         """Queries of intervals and of waits, and what makes a key of their first five columns.

@@ -19,6 +19,8 @@ MOST_KEYS = 500
 MOST_VALUES = 2000
 # Stands for a label whose value lists a task's summed keys. Its sums give the use that lacks a label.
 KEYS = ""
+# Jobs, StatefulSets, Kubeflow and Spark number their pods, which would give each pod a set of its own.
+_NUMBERING = ("-index", "spark-exec-id")
 
 Labels = dict[str, str]
 decode_labels = json.Decoder(Labels).decode
@@ -51,12 +53,19 @@ def of_task(app: Labels, detail: str | None) -> Labels:
 def are_summed(connection: Connection, keys: Iterable[str]) -> bool:
     known = _known_keys(connection)
     # While there is room for more keys, one that is missing has not been seen.
-    return all(known.get(digest(key), len(known) < MOST_KEYS) for key in keys)
+    return all(
+        known.get(digest(key), len(known) < MOST_KEYS) and not key.endswith(_NUMBERING) for key in keys
+    )
 
 
 def values_of(connection: Connection, key: str) -> dict[int, str]:
     query = select(*label_values.c["id", "value"]).where(label_values.c.label == digest(key))
     return {number: json.decode(text, type=str) for number, text in connection.execute(query)}
+
+
+def sets(connection: Connection, set_ids: Iterable[int]) -> dict[int, Labels]:
+    stored = look_up(connection, label_sets, "labels", [(each,) for each in set_ids])
+    return {set_id: decode_labels(text) for (set_id,), text in stored.items()}
 
 
 def without(connection: Connection, key: str) -> set[int]:
@@ -77,8 +86,8 @@ def store_sets(connection: Connection, seen: Sequence[Labels]) -> list[int]:
 def lines_of(connection: Connection, set_ids: Iterable[int]) -> dict[int, list[tuple[str, int]]]:
     """For each stored set, the keys and ids of the values that its use is summed under."""
     known, lines, key_lists = _known_keys(connection), {}, set()
-    for (set_id,), text in look_up(connection, label_sets, "labels", [(each,) for each in set_ids]).items():
-        labels = {key: value for key, value in decode_labels(text).items() if known[digest(key)]}
+    for set_id, stored in sets(connection, set_ids).items():
+        labels = {key: value for key, value in stored.items() if known[digest(key)]}
         labels[KEYS] = encode(list(labels))
         key_lists.add(labels[KEYS])
         lines[set_id] = [(key, digest(value)) for key, value in labels.items()]
@@ -91,7 +100,7 @@ def _admit(connection: Connection, seen: Sequence[Labels]) -> set[str]:
     values: dict[str, set[str]] = defaultdict(set)
     for labels in seen:
         for key, value in labels.items():
-            if key and value:
+            if key and value and not key.endswith(_NUMBERING):
                 values[key].add(value)
     known = _known_keys(connection)
     fresh = [digest(key) for key in values if digest(key) not in known][: MOST_KEYS - len(known)]
@@ -104,10 +113,9 @@ def _admit(connection: Connection, seen: Sequence[Labels]) -> set[str]:
     crowded = select(label).where(label.in_(summed)).group_by(label).having(func.count() > MOST_VALUES)
     for number in connection.scalars(crowded).all():
         key = summed.pop(number)
-        both = (series.by_label(key).id, series.by_pool_and_label(key).id)
         connection.execute(label_keys.update().where(label_keys.c.id == number).values(summed=False))
         connection.execute(label_values.delete().where(label == number))
-        connection.execute(sums.delete().where(sums.c.series.in_(both)))
+        connection.execute(sums.delete().where(sums.c.series == series.by_label(key).id))
     return set(summed.values())
 
 

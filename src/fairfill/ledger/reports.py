@@ -1,12 +1,12 @@
 """Turns tallies into the rows of a usage report."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from functools import cache, lru_cache
-from itertools import product
+from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from fairfill.ledger.gathering import Gatherer, check_size
@@ -25,90 +25,112 @@ _COST = "cost"
 
 def report(connection: Connection, query: UsageQuery, now: int) -> Report:
     sheet = Gatherer(connection, query, now).gather()
-    price_of = cache(lambda instance_type, meter: _price(query.prices, instance_type, meter))
     total, overlapping, steps = Tally(), False, 0
-    sums: dict[tuple[int, tuple[Any, ...], bool], Tally] = defaultdict(Tally)
-    meters_on: dict[str, set[str]] = defaultdict(set)
-    for key, instance_type, slots in _lines(sheet):
-        row_keys = list(_row_keys(query.by, key, instance_type))
-        in_several = sum(not subtotal for _, subtotal in row_keys) > 1
-        for period, used in _sweep(slots, query.edges):
-            if query.prices:
-                amounts = [pair for pair in used.offsets.items() if pair[1]]
-                meters_on[instance_type].update(dict(amounts))
-                used.offsets[_COST] = sum(
-                    amount * price_of(instance_type, meter) for meter, amount in amounts
-                )
+    sums: dict[tuple[int, tuple[Any, ...], bool], Tally] = {}
+    pricing = _Pricing(query.prices)
+    for key, types in _lines(sheet, query.by):
+        periods: dict[int, Tally] = {}
+        for instance_type, slots in types.items():
+            for period, used in _sweep(slots, query.edges):
+                pricing.add_cost(used, instance_type)
+                if (so_far := periods.setdefault(period, used)) is not used:
+                    so_far.add(used)
+                steps += 1
+        row_keys = _row_keys(query.by, key)
+        overlapping |= bool(periods) and sum(not subtotal for _, subtotal in row_keys) > 1
+        for period, used in periods.items():
             total.add(used)
             for row_key, subtotal in row_keys:
-                sums[period, row_key, subtotal].add(used)
+                if row := sums.get((period, row_key, subtotal)):
+                    row.add(used)
+                else:
+                    sums[period, row_key, subtotal] = replace(used, offsets=used.offsets.copy())
             check_size(len(sums))
-            check_size(steps := steps + 1, per_row=10)  # Many lines may run on and on in a few rows.
-            overlapping |= in_several
+        check_size(steps, per_row=10)  # Many lines may run on and on in a few rows.
 
     rows = [
         Row(period, _named(query.by, key), subtotal, _totals(sums.pop((period, key, subtotal)), query.prices))
         for period, key, subtotal in sorted(sums, key=lambda name: (name[0], name[1], not name[2]))
     ]
-    used_on = {name: _resources(meters) for name, meters in meters_on.items() if meters}
+    used_on = {name: _resources(meters) for name, meters in pricing.seen.items() if meters}
     return Report(
         rows, _totals(total, query.prices), most_wasteful(connection, query, now), used_on, overlapping
     )
 
 
-def _lines(sheet: Sheet) -> Iterator[tuple[Any, str, dict[int, Tally]]]:
-    """It empties the sheet, so that a large report is not held twice."""
-    lines: dict[tuple[Any, str], dict[int, Tally]] = defaultdict(dict)
+class _Pricing:
+    def __init__(self, prices: Prices | None) -> None:
+        self._prices = prices
+        self.seen: dict[str, dict[str, int]] = defaultdict(dict)  # The price of each meter that was used.
+
+    def add_cost(self, used: Tally, instance_type: str) -> None:
+        if self._prices is None:
+            return
+        cost, known = 0, self.seen[instance_type]
+        for meter, amount in used.offsets.items():
+            if amount:
+                if (price := known.get(meter)) is None:
+                    price = known[meter] = _price(self._prices, instance_type, meter)
+                cost += amount * price
+        used.offsets[_COST] = cost
+
+
+def _lines(sheet: Sheet, by: Sequence[str]) -> Iterator[tuple[Any, dict[str, dict[int, Tally]]]]:
+    """Each key's tallies by instance type and slot. It empties the sheet, so that they are not held twice."""
+    lines: dict[Any, dict[str, dict[int, Tally]]] = defaultdict(dict)
+    blank = by.index("instanceType") if "instanceType" in by else None
     while sheet:
         (key, instance_type, slot), tally = sheet.popitem()
-        lines[key, instance_type][slot] = tally
+        if blank is not None:
+            key = (*key[:blank], instance_type, *key[blank + 1 :])
+        lines[key].setdefault(instance_type, {})[slot] = tally
     while lines:
-        (key, instance_type), slots = lines.popitem()
-        yield key, instance_type, slots
+        yield lines.popitem()
 
 
-def _resources(meters: set[str]) -> set[str]:
+def _resources(meters: Iterable[str]) -> set[str]:
     shown = (_shown_as(meter) for meter in meters)
     return {LENT_FROM.get(name, name) for kind, name, _ in shown if kind not in (Kind.MEASURED, Kind.COVERED)}
 
 
 def _sweep(slots: dict[int, Tally], edges: Sequence[int]) -> Iterator[tuple[int, Tally]]:
     """Each period in which anything happened, with a tally whose offsets have become the amounts used."""
-    running = Tally()
+    running: dict[str, int] = {}
     busy = sorted(slots)
-    for busy_slot, next_busy in zip(busy, [*busy[1:], len(edges)], strict=True):
-        for slot in range(busy_slot, next_busy):
-            tally = slots.get(slot) or Tally()
-            if slot:
-                start, end = edges[slot - 1], edges[slot]
-                for meter, rate in running.rates.items():
-                    tally.change(meter, 0, rate * (end - start))
+    for index, slot in enumerate(busy, 1):
+        tally, next_busy = slots[slot], busy[index] if index < len(busy) else len(edges)
+        while True:
+            if running or tally.rates:
+                if slot:
+                    start, end, offsets = edges[slot - 1], edges[slot], tally.offsets
+                    for meter, rate in running.items():
+                        offsets[meter] = offsets.get(meter, 0) + rate * (end - start)
+                    for meter, rate in tally.rates.items():
+                        offsets[meter] = offsets.get(meter, 0) + rate * end
                 for meter, rate in tally.rates.items():
-                    tally.change(meter, 0, rate * end)
-            running.add(Tally(rates=tally.rates))
-            running.rates = {meter: rate for meter, rate in running.rates.items() if rate}
-            tally.rates = {}
-            if slot and (any(tally.offsets.values()) or tally.started or tally.estimated):
+                    running[meter] = running.get(meter, 0) + rate
+                running, tally.rates = {meter: rate for meter, rate in running.items() if rate}, {}
+            if slot and (tally.started or tally.estimated or any(tally.offsets.values())):
                 yield slot - 1, tally
-            if not running.rates:
+            if not running or (slot := slot + 1) == next_busy:
                 break
+            tally = Tally()
 
 
-def _row_keys(by: Sequence[str], key: tuple[Any, ...], instance_type: str) -> Iterator[tuple[Any, bool]]:
+def _row_keys(by: Sequence[str], key: tuple[Any, ...]) -> list[tuple[Any, bool]]:
     """The rows that a line counts in: one for each of its groups, and for each queue above its own."""
-    choices: list[list[tuple[Any, bool]]] = []
+    found: list[tuple[Any, bool]] = [((), False)]
     for name, value in zip(by, key, strict=True):
+        choices: list[tuple[Any, bool]] = [(value, False)]
         if name == "group":
-            choices.append([(group, False) for group in set(value) or {""}])
+            choices = [(group, False) for group in set(value) or {""}]
         elif name == "queue":
             # As a tuple of names, a queue sorts directly before its subtree.
-            choices.append([(tuple(queue.split(".")), queue != value) for queue in lineage(value)])
-        elif name == "instanceType":
-            choices.append([] if instance_type == NO_INSTANCE_TYPE else [(instance_type, False)])
-        else:
-            choices.append([(value, False)])
-    for choice in product(*choices):
-        yield tuple(value for value, _ in choice), any(above for _, above in choice)
+            choices = [(tuple(queue.split(".")), queue != value) for queue in lineage(value)]
+        elif name == "instanceType" and value == NO_INSTANCE_TYPE:
+            return []
+        found = [((*start, part), subtotal or above) for start, subtotal in found for part, above in choices]
+    return found
 
 
 def _named(by: Sequence[str], key: tuple[Any, ...]) -> dict[str, str]:
@@ -147,8 +169,8 @@ def _shown_as(meter: str) -> tuple[Kind, str, int]:
     )
 
 
-def _price(prices: Prices | None, instance_type: str, meter: str) -> int:
+def _price(prices: Prices, instance_type: str, meter: str) -> int:
     kind, _, resource = meter.partition(" ")
-    if prices is None or kind in (Kind.MEASURED, Kind.COVERED):
+    if kind in (Kind.MEASURED, Kind.COVERED):
         return 0
     return round(prices.of(instance_type, kind, resource) * _COST_PARTS)

@@ -4,7 +4,7 @@ Rolling up changes no report: whatever is not yet marked `rolled` is read row by
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, false, select, tuple_
@@ -114,30 +114,36 @@ def _add_to_sums(connection: Connection, sheet: Sheet) -> None:
     lines_of = labels.lines_of(connection, {set_id for (_, set_id), _, _ in sheet})
 
     # Each step sums what the next would otherwise add several times.
-    parts: dict[series.Series, Sheet] = defaultdict(lambda: defaultdict(Tally))
-    pooled: Sheet = defaultdict(Tally)
-    for ((account, set_id), instance_type, tick), tally in sheet.items():
-        parts[series.BY_ACCOUNT][(account, 0), instance_type, tick].add(tally)
-        pooled[(pool_of[account], set_id), instance_type, tick].add(tally)
-    for ((pool, set_id), instance_type, tick), tally in pooled.items():
-        parts[series.BY_POOL][(pool, 0), instance_type, tick].add(tally)
+    parts = {series.BY_ACCOUNT_AND_LABELS: sheet}
+    parts[series.BY_ACCOUNT] = _merged(sheet, lambda account, _: (account, 0))
+    parts[series.BY_POOL_AND_LABELS] = pooled = _merged(sheet, lambda account, ids: (pool_of[account], ids))
+    parts[series.BY_POOL] = _merged(pooled, lambda pool, _: (pool, 0))
+    for (set_id, instance_type, tick), tally in _merged(pooled, lambda _, set_id: set_id).items():
         for key, value in lines_of[set_id]:
-            coarse = series.by_pool_and_label(key)
-            parts[coarse][(pool, value), instance_type, tick - tick % coarse.levels[0]].add(tally)
-            parts[series.by_label(key)][(0, value), instance_type, tick].add(tally)
+            part = parts.setdefault(series.by_label(key), defaultdict(Tally))
+            part[(0, value), instance_type, tick].add(tally)
     for which, part in parts.items():
         for chunk in rows.in_chunks(_buckets(which, part)):
             _add_to_buckets(connection, dict(chunk))
 
 
+def _merged(sheet: Sheet, line_of: Callable[[int, int], Any]) -> Sheet:
+    merged: Sheet = defaultdict(Tally)
+    for (line, instance_type, tick), tally in sheet.items():
+        merged[line_of(*line), instance_type, tick].add(tally)
+    return merged
+
+
 def _buckets(which: series.Series, sheet: Sheet) -> Iterator[tuple[tuple[Any, ...], Tally]]:
-    for ticks in which.levels:
+    for level in which.levels:
+        firsts = {tick: series.bucket(level, tick)[0] for tick in {tick for _, _, tick in sheet}}
         coarser: Sheet = defaultdict(Tally)
         for (line, instance_type, tick), tally in sheet.items():
-            coarser[line, instance_type, tick - tick % ticks].add(tally)
-        sheet = coarser
-        for (line, instance_type, tick), tally in sheet.items():
-            yield (which.id, ticks, tick, *line, instance_type), tally
+            coarser[line, instance_type, firsts[tick]].add(tally)
+        for (line, instance_type, tick), tally in coarser.items():
+            yield (which.id, level, tick, *line, instance_type), tally
+        if level <= series.NESTED:
+            sheet = coarser
 
 
 def _add_to_buckets(connection: Connection, additions: dict[tuple[Any, ...], Tally]) -> None:

@@ -14,9 +14,12 @@ from fairfill.model.durations import NEVER
 from fairfill.model.records import AppRecord, Interval, UsageKind
 from fairfill.model.search import AppFilter, lineage, searched_text
 from fairfill.model.specs import TaskGroup, TaskSpec
+from fairfill.model.usage import AccountFilter
 
 _T = TypeVar("_T")
 _Ruled = TypeVar("_Ruled", TaskSpec, TaskGroup)
+_OWN_QUEUE = "own queue"
+_QUEUE_TERMS = {"queue": "subtree", _OWN_QUEUE: "queue"}
 
 
 class Account(Struct, frozen=True, gc=False):
@@ -83,19 +86,19 @@ def account_rows(account: Account) -> tuple[tuple[int, str], list[tuple[int, int
     return (key, text), [(digest(term), key) for term in terms]
 
 
-def account_conditions(column: ColumnElement[int], where: AppFilter) -> list[ColumnElement[bool]]:
-    """What makes an account column pass the filter's user, group, namespace and queue."""
-    asked = {
-        "user": where.user,
-        "namespace": where.namespace,
-        "group": where.group,
-        "subtree" if where.subtree else "queue": where.queue and where.queue.lower(),
-    }
-    matches = [
-        select(account_terms.c.account).where(account_terms.c.term == digest(f"{name}:{value}"))
-        for name, value in asked.items()
-        if value is not None
-    ]
+def accounts_of(where: AppFilter) -> AccountFilter:
+    queue = "queue" if where.subtree else _OWN_QUEUE
+    asked = {"user": where.user, "group": where.group, "namespace": where.namespace, queue: where.queue}
+    return {name: [value] for name, value in asked.items() if value is not None}
+
+
+def account_conditions(column: ColumnElement[int], where: AccountFilter) -> list[ColumnElement[bool]]:
+    """What makes an account column pass the filter."""
+    matches = []
+    for name, values in where.items():
+        kind = _QUEUE_TERMS.get(name, name)
+        terms = [digest(f"{kind}:{value.lower() if name in _QUEUE_TERMS else value}") for value in values]
+        matches.append(select(account_terms.c.account).where(account_terms.c.term.in_(terms)))
     if not matches:
         return []
     return [column.in_(matches[0].intersect(*matches[1:]) if matches[1:] else matches[0])]

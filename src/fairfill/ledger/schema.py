@@ -15,11 +15,18 @@ from sqlalchemy import (
     text,
 )
 
+from fairfill.model.durations import DAY
+
 FORMAT = 2
 VERSION_TABLE = "fairfill_version"
-# SQLite's index of the trigrams in each application's name. A trigger fills it.
+# An index of the trigrams in each application's name, of each database's own kind. A trigger fills it.
 TRIGRAMS = "trigrams"
+MONTH = 1488  # The coarsest level of `sums`.
+LONG_LIFE = DAY
+# A partial index serves only those queries that spell its condition as it does.
 IS_IDLE = text("idle_cpu + idle_memory > 0")
+OUTLASTS_MONTH = text(f"lasting AND ticks = {MONTH}")
+LIVED_LONG = text(f"finished - submitted > {LONG_LIFE}")
 
 metadata = MetaData()
 
@@ -79,6 +86,12 @@ applications = Table(
     Index("applications_rolled", "rolled", "first_start", "account", "submitted", "label_set"),
     *(_search_index(column) for column in ("submitted", "finished", "wait", "elapsed")),
     *(_search_index(column, by_account=True) for column in ("submitted", "finished")),
+    Index(
+        "applications_long",
+        *("state", "submitted", "finished", "wait", "elapsed", "account", "name", "run"),
+        sqlite_where=LIVED_LONG,
+        postgresql_where=LIVED_LONG,
+    ),
 )
 
 # All that usage is worked out from. Never deleted.
@@ -149,18 +162,24 @@ sums = Table(
     "sums",
     metadata,
     _key("series"),
-    _key("ticks"),  # The bucket's length.
+    _key("ticks"),  # The bucket's level, which is about its length.
     _key("tick"),  # Its first, counted from the Unix epoch.
-    _key("account"),  # 0 where the series does not tell these apart, and likewise the label's value.
+    _key("account"),  # 0 where the series does not tell these apart, and likewise the label's value or set.
     _key("value"),
     Column("instance_type", Text, primary_key=True),
     Column("lasting", Boolean, nullable=False),  # Whether it affects later buckets.
     Column("tally", Text, nullable=False),
+    Index("sums_lasting", "series", "tick", sqlite_where=OUTLASTS_MONTH, postgresql_where=OUTLASTS_MONTH),
     sqlite_with_rowid=False,
 )
 
 # The last day of the overview's charts, which no interval could give.
 samples = Table("samples", metadata, _key("at"), Column("body", LargeBinary, nullable=False))
+
+# What a server must still know when it starts with an empty state folder.
+notes = Table(
+    "notes", metadata, Column("name", Text, primary_key=True), Column("body", LargeBinary, nullable=False)
+)
 
 
 def same_interval(table: Table) -> ColumnElement[bool]:

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Connection, bindparam, case, func, select, tu
 from fairfill.ledger import bulk, finding, reports, rollups, writing
 from fairfill.ledger.database import Database, LedgerError
 from fairfill.ledger.rows import Measured, TaskRecord
-from fairfill.ledger.schema import applications, details, head, samples
+from fairfill.ledger.schema import applications, details, head, notes, samples
 from fairfill.model.durations import DAY
 from fairfill.model.events import PastRun, Restored
 from fairfill.model.records import AppRecord, AppState, Interval, Journal, Measurement
@@ -113,6 +113,16 @@ class Ledger:
             return list(
                 connection.scalars(select(samples.c.body).where(samples.c.at >= since).order_by("at"))
             )
+
+    def keep_note(self, name: str, body: bytes) -> None:
+        """A standby may do so too."""
+        with self.database.writing() as connection:
+            bulk.upsert(connection, notes, [(name, body)], "true")
+
+    def note(self, name: str) -> bytes | None:
+        with self.database.reading() as connection:
+            body: bytes | None = connection.scalar(select(notes.c.body).where(notes.c.name == name))
+        return body
 
     def past_runs(self, since: int) -> list[PastRun]:
         with self.database.reading() as connection:

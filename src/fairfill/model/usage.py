@@ -1,6 +1,6 @@
 """What a usage report is asked, and what it answers. Amounts are resource-nanoseconds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from fractions import Fraction
 
@@ -9,12 +9,14 @@ from msgspec import Struct
 from fairfill.model.errors import UserError
 from fairfill.model.prices import Prices
 from fairfill.model.records import AppRecord
-from fairfill.model.search import AppFilter
 
 DIMENSIONS = ("user", "group", "queue", "namespace", "application", "instanceType")
 LABEL = "label:"
 MOST_DIMENSIONS = 8
 MOST_ROWS = 100_000
+
+# For any of user, group, namespace and queue, the names of which one must hold. A queue includes its subtree.
+AccountFilter = Mapping[str, Sequence[str]]
 
 
 class Kind(StrEnum):
@@ -31,7 +33,7 @@ class Kind(StrEnum):
 class UsageQuery(Struct, frozen=True):
     edges: Sequence[int]  # Rising. Each neighbouring pair is a period.
     by: Sequence[str] = ()
-    where: AppFilter = AppFilter()  # Only its user, group, namespace and queue count.
+    where: AccountFilter = {}
     application: str | None = None
     prices: Prices | None = None
     waste: int = 0  # How many of the most wasteful applications to list.

@@ -15,19 +15,22 @@ from fairfill.api.usage import Question, answer
 from fairfill.client.usage_csv import to_csv
 from fairfill.client.wire.usage import UsageReport
 from fairfill.config.prices import parse_prices
+from fairfill.model.access import Caller
 from fairfill.model.errors import UserError
 from fairfill.model.moments import Step
 from fairfill.model.queues import ROOT
-from fairfill.model.search import AppFilter
 from fairfill.model.usage import DIMENSIONS, LABEL
 
 MOST_WASTEFUL = 1000
+PLACES_IN_LINE = 64
+PLACES_OF_A_CALLER = 16
 
 # Reports have threads of their own, so that a few long ones hold up nothing but other reports.
 # The largest takes half a GiB.
 _REPORTERS = ThreadPoolExecutor(2, "usage")
-_PLACES_IN_LINE = asyncio.Semaphore(32)
+_in_line: list[Caller] = []
 _FILTERS = ("user", "group", "namespace", "queue", "application")
+_REPEATABLE = ("by", "user", "group", "namespace", "queue")
 _PARAMETERS = ("by", "period", "since", "until", "step", "timeZone", *_FILTERS, "waste", "prices", "format")
 
 
@@ -46,10 +49,10 @@ async def get_usage(
     until: Annotated[str, _about("The first moment after the window. Now by default.")] = "",
     step: Annotated[Step | None, _about("Cuts the window into periods.")] = None,
     zone: Annotated[str, _about("Of the dates and periods.", name="timeZone")] = "UTC",
-    user: Annotated[str, _about("Only this user's.")] = "",
-    group: Annotated[str, _about("Only of this group's members.")] = "",
-    namespace: Annotated[str, _about("Only in this namespace.")] = "",
-    queue: Annotated[str, _about("Only in this queue or below it.")] = "",
+    user: Annotated[list[str] | None, _about("Only these users'.")] = None,
+    group: Annotated[list[str] | None, _about("Only of these groups' members.")] = None,
+    namespace: Annotated[list[str] | None, _about("Only in these namespaces.")] = None,
+    queue: Annotated[list[str] | None, _about("Only in these queues or below them.")] = None,
     application: Annotated[str, _about("Only the runs of this id; for all time by default.")] = "",
     waste: Annotated[int, _about("List this many of the most wasteful.", ge=0, le=MOST_WASTEFUL)] = 0,
     prices: Annotated[str, _about("Prices as JSON, in place of the server's.")] = "",
@@ -60,20 +63,20 @@ async def get_usage(
     for name in request.query_params:
         if name not in _PARAMETERS:
             raise UserError(f"there is no parameter {name[:40]!r}; choose from {', '.join(_PARAMETERS)}")
-        if name != "by" and len(request.query_params.getall(name)) > 1:
+        if name not in _REPEATABLE and len(request.query_params.getall(name)) > 1:
             raise UserError(f"{name} may be given only once")
-        if name in _FILTERS and not request.query_params[name].strip():
+        if name in _FILTERS and not all(map(str.strip, request.query_params.getall(name))):
             raise UserError(f"{name} is empty; leave it out to count everything")
-    if user and not caller.sees(user):
+    if not all(map(caller.sees, user or ())):
         raise HTTPException("You may see only your own usage", status_code=403)
-    if (queue := queue.strip().lower()) and queue.partition(".")[0] != ROOT:
-        queue = f"{ROOT}.{queue}"
-    where = AppFilter(
-        user=(user or None) if caller.sees_all else caller.user,
-        group=group or None,
-        namespace=namespace or None,
-        queue=queue or None,
-    )
+    paths = [each.strip().lower() for each in queue or ()]
+    filters = {
+        "user": user if caller.sees_all else [caller.user],
+        "group": group,
+        "namespace": namespace,
+        "queue": [path if path.partition(".")[0] == ROOT else f"{ROOT}.{path}" for path in paths],
+    }
+    where = {name: values for name, values in filters.items() if values}
     window = (period or None, since or None, until or None)
     now = backend.engine.now()
 
@@ -86,10 +89,13 @@ async def get_usage(
         headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
         return Response(to_csv(report), media_type="text/csv", headers=headers)
 
-    if _PLACES_IN_LINE.locked():
+    if len(_in_line) >= PLACES_IN_LINE or _in_line.count(caller) >= PLACES_OF_A_CALLER:
         raise HTTPException(
             "Too many usage reports are waiting", status_code=429, headers={"Retry-After": "5"}
         )
-    async with _PLACES_IN_LINE:
+    _in_line.append(caller)
+    try:
         await backend.engine.flush()
         return await asyncio.get_running_loop().run_in_executor(_REPORTERS, respond)
+    finally:
+        _in_line.remove(caller)
