@@ -218,8 +218,11 @@ def test_the_usage_chart_names_the_largest_users_and_accounts_for_the_rest(site,
         site.submit(f"app-{number}", user=f"user-{number}", cores=number)
     site.advance(HOUR)
     page.clock.set_fixed_time(site.now / SECOND)
+    asked = set()  # A refresh asks the same again.
+    page.on("request", lambda request: asked.add(request.url))
     page.goto(f"{site.url}/#/usage?by=user")
     page.get_by_role("application").press("End")
+    assert sum("/ws/v1/usage" in url for url in asked) == 2
     expect(tooltip(page)).to_contain_text(f"user-{users}{users} core-hours")
     expect(tooltip(page)).to_contain_text(f"user-{users - 7}{users - 7} core-hours")
     expect(region(page, "CPU by user")).to_contain_text(rest)

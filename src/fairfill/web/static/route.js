@@ -7,10 +7,11 @@ export function currentRoute() {
   return { section, name: decoded, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
+/** A list repeats its name. */
 export function withQuery(path, query = {}) {
-  const given = Object.entries(query).filter(
-    ([, value]) => value !== "" && value !== undefined && value !== null,
-  );
+  const given = Object.entries(query)
+    .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
+    .filter(([, value]) => value !== "" && value !== undefined && value !== null);
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 

@@ -44,20 +44,12 @@ export const usage = {
     const { groups } = ranked(report);
     if (!groups.length) return { report };
     const isCrowded = groups.length > MOST_GROUPS_CHARTED;
-    const filters = isCrowded
-      ? groups
-          .slice(0, SERIES_SHOWN)
-          .filter(({ name }) => name)
-          .map(({ name }) => ({ [asked.by]: name }))
-      : [{}];
-    const coming = Promise.all(filters.map((filter) => get("usage", { ...asked, ...filter })));
+    const largest = groups.slice(0, SERIES_SHOWN).map(({ name }) => name);
+    const coming = get("usage", { ...asked, [asked.by]: isCrowded ? largest : null });
     showEarly({ report }); // After asking, so that the server adds up while the browser draws.
-    const parts = await coming;
-    const rowsOf = ({ rows }, index) =>
-      rows.filter(
-        ({ subtotal, key }) => !subtotal && (!isCrowded || key[asked.by] === filters[index][asked.by]),
-      );
-    return { report, isCrowded, stepped: { ...parts[0], rows: parts.flatMap(rowsOf) } };
+    const stepped = await coming;
+    const isCharted = ({ subtotal, key }) => !subtotal && (!isCrowded || largest.includes(key[asked.by]));
+    return { report, isCrowded, stepped: { ...stepped, rows: stepped.rows.filter(isCharted) } };
   },
 
   heading({ query }) {
