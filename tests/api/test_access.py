@@ -198,7 +198,7 @@ def test_tls_is_verified_and_a_renewed_certificate_is_picked_up(tmp_path, monkey
         by_name = site.url.replace("127.0.0.1", "localhost")
         assert Client(by_name, site.tokens.token, authority).apps() == []
         assert site.http.get("/readyz", headers={"Host": "fairfill.example"}).status_code == 200
-        with pytest.raises(ApiError, match="--ca"):
+        with pytest.raises(ApiError, match=r"authority with Client\(ca=...\)$"):
             Client(by_name, site.tokens.token).apps()
 
         make_certificate(pair)

@@ -135,6 +135,11 @@ def test_a_token_file_works_as_an_editor_saves_it(fairfill, busy, tmp_path):
     assert len(rows(fairfill("apps", "--token-file", str(tmp_path / "token")).stdout)) == 2
 
 
+def test_a_program_without_a_token_is_told_of_the_clients_own_argument(busy):
+    with pytest.raises(ApiError, match=r"^A token is needed; give one with Client\(token=...\)$"):
+        Client(busy.url).overview()
+
+
 def test_the_client_follows_every_page(busy):
     client = Client(busy.url.removeprefix("http://") + "/", busy.tokens.token)
     assert len(client.apps(applicationState=["completed", "failed"], limit=5)) == 22

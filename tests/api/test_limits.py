@@ -1,17 +1,23 @@
 """No client can make the server hold much, or for long."""
 
+import gzip
 import random
+import resource
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from urllib.parse import quote
 
+import httpx
+import psutil
 import pytest
 
 from fairfill.model.colocation import AgentReport, NodeStatus
+from tests.api.test_access import make_certificate
 from tests.support.api_site import P, running_site
-from tests.support.server import eventually
+from tests.support.needs import needs_programs
+from tests.support.server import eventually, running_server
 
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 UPLOAD = b"POST /ws/v1/validate-conf HTTP/1.1\r\nHost: localhost\r\n"
@@ -90,6 +96,67 @@ def test_idle_connections_make_room_for_a_probe(site, monkeypatch):
         assert until_closed(idlers[0]) == b""
 
 
+@needs_programs("openssl")
+def test_unfinished_handshakes_are_few_and_do_not_last(tmp_path, monkeypatch, caplog):
+    make_certificate(pair := tmp_path / "tls.pem")
+    monkeypatch.setattr("fairfill.api.connections.MAX_CONNECTIONS", 8)
+    monkeypatch.setattr("fairfill.api.connections.SLOW_PEER_SECONDS", 600)
+    with running_site(tmp_path, tls_cert=pair) as site, ExitStack() as stack:
+        silent = [stack.enter_context(connect(site)) for _ in range(6)]
+        for peer in silent[:4]:
+            peer.settimeout(50)  # The loop would give a handshake 60 s by itself.
+            assert until_closed(peer) == b""
+        assert site.ask("/healthz").status_code == 200
+
+        monkeypatch.setattr("fairfill.api.connections.SLOW_PEER_SECONDS", 0.05)
+        with connect(site) as peer:
+            peer.settimeout(50)
+            assert until_closed(peer) == b""
+    assert not [record for record in caplog.records if record.exc_info]
+
+
+@pytest.mark.parametrize(
+    ("limit", "path", "refusal"),
+    [
+        ("pacing.MAX_REQUESTS_OF_A_CALLER", "/ws/v1/apps", 429),
+        ("routes.usage.PLACES_OF_A_CALLER", "/ws/v1/usage", 429),
+        ("routes.events.MAX_STREAMS_OF_A_USER", "/ws/v1/events/stream", 503),
+    ],
+)
+def test_an_anonymous_reader_uses_up_only_its_own_share(site, monkeypatch, limit, path, refusal):
+    monkeypatch.setattr(f"fairfill.api.{limit}", 1)
+    monkeypatch.setattr("fairfill.api.archive.PATIENCE_SECONDS", 60)
+    asked, may_answer = threading.Event(), threading.Event()
+
+    def slow_once(read):
+        def slow(*arguments):
+            if not asked.is_set():
+                asked.set()
+                may_answer.wait(60)
+            return read(*arguments)
+
+        return slow
+
+    def status_from(address):
+        transport = httpx.HTTPTransport(local_address=address)
+        with (
+            httpx.Client(transport=transport, timeout=60) as http,
+            http.stream("GET", site.url + path) as answer,
+        ):
+            return answer.status_code
+
+    for name in "find", "report":
+        monkeypatch.setattr(site.ledger, name, slow_once(getattr(site.ledger, name)))
+    loud, quiet = f"127.0.{len(path)}.2", f"127.0.{len(path)}.3"  # The last case's requests may still count.
+    with socket.create_connection(("127.0.0.1", site.http.base_url.port), 60, (loud, 0)) as noisy:
+        eventually(lambda: not site.backend.events.streams)
+        noisy.sendall(PROBE.replace(b"/healthz", path.encode()) + b"Connection: close\r\n\r\n")
+        eventually(lambda: asked.is_set() or site.backend.events.streams)
+        statuses = status_from(loud), status_from(quiet)
+        may_answer.set()
+        assert (statuses, noisy.recv(12)) == ((refusal, 200), b"HTTP/1.1 200")
+
+
 def test_one_caller_has_only_so_many_requests_in_progress(tmp_path, monkeypatch):
     monkeypatch.setattr("fairfill.api.pacing.MAX_REQUESTS_OF_A_CALLER", 2)
     monkeypatch.setattr("fairfill.api.pacing.ANSWERED_AT_ONCE", 1)
@@ -121,6 +188,33 @@ def test_an_agents_report_is_limited_in_size_and_depth(site):
     assert post(b" " * (2**20 + 1)) == 413
     assert post(b'{"x":' + b"[" * 500_000) == 400
     assert site.report(AgentReport(NodeStatus("node-1", 0, {}, {}, {}, {}, {}, [], "x" * 33_000))) == 400
+
+
+def test_huge_deep_and_compressed_bodies_are_refused_under_a_memory_cap():
+    mebibyte = b" " * 2**20
+    bomb = gzip.compress(mebibyte) * 900
+    aliases = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+    bodies = [bomb, b"[" * 10**6, b'{"a":' * 200_000, f"{aliases}partitions: *a60".encode()]
+
+    with running_server() as server, httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http:
+        http.headers["Authorization"] = f"Bearer {server.token}"
+        cap = psutil.Process(server.process.pid).memory_info().data + 256 * 2**20
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
+        for body in bodies:
+            sent = {"content": body, "headers": {"Content-Encoding": "gzip"} if body is bomb else {}}
+            assert http.post("/ws/v1/validate-conf", **sent).json()["allowed"] is False
+            assert http.post("/ws/v1/agent/reports", **sent).status_code == 400
+
+        # The answer comes while most of the terabyte is still to be sent.
+        for path, answer in ("validate-conf", b'"allowed":false'), ("agent/reports", b" 413 "):
+            head = f"POST /ws/v1/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {2**40}\r\n"
+            with socket.create_connection(("127.0.0.1", http.base_url.port), timeout=60) as peer:
+                peer.sendall(f"{head}Authorization: Bearer {server.token}\r\n\r\n".encode() + mebibyte * 17)
+                received = b""
+                while answer not in received and (piece := peer.recv(65536)):
+                    received += piece
+                assert answer in received
+        assert http.get("/readyz").status_code == 200
 
 
 def test_no_odd_name_parameter_or_header_is_a_server_error(site):

@@ -16,7 +16,6 @@ from fairfill.client.addresses import is_loopback, parse_address, stays_on_machi
 from fairfill.model.access import ANY_NODE, Access, AccessUnavailable, Caller
 from fairfill.model.errors import UserError
 
-ANYONE = Caller("", sees_all=True)
 MIN_TOKEN_LENGTH = 32
 MAX_TOKEN_LENGTH = 16_384
 
@@ -64,9 +63,9 @@ class Gate:
         name = _host_name(header)
         return name in self._hosts or "*" in self._hosts or parse_address(name) is not None
 
-    async def admit(self, authorization: str, confidential: bool, writes: bool) -> Caller:
+    async def admit(self, authorization: str, confidential: bool, writes: bool, peer: str) -> Caller:
         if self._open_reading and not writes:
-            return ANYONE
+            return Caller("", sees_all=True, peer=peer)
         if not confidential:  # Before a token is asked for, so that nobody is led to send one.
             message = "Other machines may sign in only over TLS: start the server with --tls-cert"
             raise _unauthorized(message)

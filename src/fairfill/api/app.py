@@ -29,7 +29,8 @@ def build_app(backend: Backend, gate: Gate, routes: Sequence[ControllerRouterHan
         if handler.opt.get("public"):
             return
         authorization, writes = connection.headers.get("authorization", ""), bool(handler.opt.get("writes"))
-        caller = await gate.admit(authorization, is_confidential(connection), writes)
+        peer = connection.client.host if connection.client else ""
+        caller = await gate.admit(authorization, is_confidential(connection), writes, peer)
         connection.scope["user"] = caller
         if handler.opt.get("operators") and not caller.sees_all:
             raise HTTPException("Only callers who may see every application may read this", status_code=403)

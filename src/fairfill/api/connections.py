@@ -2,7 +2,11 @@
 
 import asyncio
 import resource
+import socket
+import ssl
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
@@ -12,6 +16,44 @@ MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 16
 SLOW_PEER_SECONDS = 30
 _PARSED_AT_ONCE = 4096
+
+
+def _most_connections() -> int:
+    """Most of the process's other files are left for the ledger, the jobs and Kubernetes."""
+    return min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+
+
+async def accept_tls(
+    listening: socket.socket, context: ssl.SSLContext, protocol: Callable[[], asyncio.Protocol]
+) -> None:
+    """The loop's own server has no limit on handshakes, each of which holds a file and 256 KiB."""
+    loop = asyncio.get_running_loop()
+    unfinished: dict[socket.socket, None] = {}  # Oldest first.
+
+    async def shake_hands(peer: socket.socket) -> None:
+        try:
+            await loop.connect_accepted_socket(
+                protocol, peer, ssl=context, ssl_handshake_timeout=SLOW_PEER_SECONDS
+            )
+        except OSError:
+            peer.close()
+        finally:
+            unfinished.pop(peer, None)
+
+    listening.setblocking(False)
+    async with asyncio.TaskGroup() as handshakes:
+        while True:
+            try:
+                peer, _ = await loop.sock_accept(listening)
+            except OSError:  # The peer has gone already, or the process is out of files.
+                await asyncio.sleep(0.01)
+                continue
+            unfinished[peer] = None
+            handshakes.create_task(shake_hands(peer))
+            if len(unfinished) > _most_connections() // 4:
+                del unfinished[oldest := next(iter(unfinished))]
+                with suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RDWR)
 
 
 class LimitedConnection(HttpToolsProtocol):
@@ -25,8 +67,7 @@ class LimitedConnection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._restart_timer()
-        # Half of the process's files are left for the ledger, the jobs and Kubernetes.
-        if len(self.connections) > min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2):
+        if len(self.connections) > _most_connections():
             # The longest idle one goes, which may be this one, so that idlers cannot keep a probe out.
             idle = filter(LimitedConnection._waits_for_peer, cast(set[LimitedConnection], self.connections))
             min(idle, key=lambda each: each._waiting_since)._drop()

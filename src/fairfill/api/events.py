@@ -10,6 +10,7 @@ from itertools import islice
 from msgspec import Struct
 
 from fairfill.client.wire.monitoring import EventRecord, EventResource, Quantity
+from fairfill.model.access import Caller
 from fairfill.model.resources import Resources
 
 CAPACITY = 100_000
@@ -67,7 +68,7 @@ class EventLog:
         self.instance = str(uuid.uuid4())
         self.next_id = 0
         self.closed = False
-        self.streams: list[str] = []  # The user of each.
+        self.streams: list[Caller] = []  # The reader of each.
         self._ring: deque[Entry] = deque(maxlen=CAPACITY)
         self._news = asyncio.Event()
 

@@ -8,6 +8,7 @@ import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,7 +19,7 @@ from litestar.types import ControllerRouterHandler
 from fairfill.api.access import Gate, TokenFile
 from fairfill.api.app import build_app
 from fairfill.api.backend import Backend
-from fairfill.api.connections import LimitedConnection
+from fairfill.api.connections import MAX_CONNECTIONS, LimitedConnection, accept_tls
 from fairfill.client.addresses import is_loopback
 from fairfill.client.jobs import ApiAddress
 from fairfill.model.access import Access
@@ -73,14 +74,14 @@ async def serve_api(
             proxy_headers=False,
             server_header=False,
             timeout_graceful_shutdown=2,
-            ssl_context_factory=(lambda *_: tls.context) if tls else None,
         )
         server = _Embedded(config)
         await anyio.sleep(0)  # Litestar would load its backend during the first request.
-        serving = asyncio.create_task(server.serve([listening]))
+        serving = asyncio.create_task(server.serve([] if tls else [listening]))
         chores = [asyncio.create_task(backend.keep_up())]
         if tls:
-            chores.append(asyncio.create_task(tls.follow()))
+            protocol = partial(LimitedConnection, config, server.server_state, {})
+            chores += map(asyncio.create_task, (tls.follow(), accept_tls(listening, tls.context, protocol)))
         try:
             reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, host)
             yield f"http{'s' if tls else ''}://{f'[{reachable}]' if ':' in reachable else reachable}:{port}"
@@ -121,7 +122,9 @@ def _split(address: str) -> tuple[str, int]:
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+        return socket.create_server(
+            (host, port), family=family, backlog=MAX_CONNECTIONS, dualstack_ipv6=host == "::"
+        )
     except (OSError, TypeError, ValueError) as error:
         taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
         cause = "another program is using that port" if taken else str(error)

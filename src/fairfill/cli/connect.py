@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Concatenate, NamedTuple
@@ -41,16 +41,17 @@ class Server(NamedTuple):
 
         server, token_file, ca, state = self
         token = _read_token(token_file) if token_file else os.environ.get("FAIRFILL_TOKEN", "").strip()
+        client = partial(Client, settings=("--token-file or FAIRFILL_TOKEN", "--ca"))
         if url := server or (None if state else os.environ.get("FAIRFILL_SERVER")):
-            return Client(url, token, ca)
+            return client(url, token, ca)
         try:
             address = find_api(state)
         except NoServer as error:
             if state or os.environ.get("FAIRFILL_STATE"):
                 raise
-            return Client(DEFAULT_URL, token, ca, if_absent=f"{error}, or name one with --server")
+            return client(DEFAULT_URL, token, ca, if_absent=f"{error}, or name one with --server")
         token = token if token_file else address.token or token
-        return Client(address.url, token, pinned=address.certificate)
+        return client(address.url, token, pinned=address.certificate)
 
 
 def reads_server(command: Callable[Concatenate[Server, ...], None]) -> Callable[..., None]:

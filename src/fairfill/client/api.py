@@ -146,7 +146,9 @@ class Client:
                 response = connection.getresponse()
                 body = response.read()
         except ssl.SSLCertVerificationError as error:
-            raise ApiError(f"{self.url}: {error.verify_message}; name its authority with {self._ca_setting}") from None
+            raise ApiError(
+                f"{self.url}: {error.verify_message}; name its authority with {self._ca_setting}"
+            ) from None
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ApiError(self._if_absent or f"no answer from {self.url}: {cause}") from None
@@ -157,9 +159,7 @@ class Client:
         except msgspec.DecodeError:
             message = f"{self.url} answered {response.status} {response.reason}"
         if response.status == 401 and "token" in message:
-            message = (
-                message.partition(": send the header")[0] + f"; give one with {self._token_setting}"
-            )
+            message = message.partition(": send the header")[0] + f"; give one with {self._token_setting}"
         raise ApiError(printable(message), response.status)
 
 

@@ -12,6 +12,7 @@ class Caller(Struct, frozen=True):
     groups: tuple[str, ...] = ()
     sees_all: bool = False  # Otherwise only the applications and usage of `user`.
     reports_for: str = ""  # The node whose agent this is, or ANY_NODE.
+    peer: str = ""  # The address of one who reads without a token, so that each has limits of their own.
 
     def sees(self, user: str) -> bool:
         return self.sees_all or user == self.user

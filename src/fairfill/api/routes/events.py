@@ -60,7 +60,7 @@ async def stream_events(
     """One JSON object a line: first the `InstanceUUID`, then each event as it happens."""
     log = backend.events
     first = max(log.lowest_id, log.next_id - _number(count, 0))
-    own = 0 if caller.sees_all else log.streams.count(caller.user)
+    own = 0 if caller.sees_all and not caller.peer else log.streams.count(caller)
     if len(log.streams) >= MAX_STREAMS or own >= MAX_STREAMS_OF_A_USER:
         raise HTTPException("Too many streaming connections", status_code=503)
     return _EventStream(log, caller, first)
@@ -69,15 +69,15 @@ async def stream_events(
 class _EventStream(ASGIStreamingResponse):
     def __init__(self, log: EventLog, caller: Caller, first: int) -> None:
         super().__init__(iterator=_follow(log, caller, first), media_type=JSON)
-        self._streams, self._user = log.streams, caller.user
+        self._streams, self._caller = log.streams, caller
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Counted here, because an abandoned generator may not be closed for a long time.
-        self._streams.append(self._user)
+        self._streams.append(self._caller)
         try:
             await super().__call__(scope, receive, send)
         finally:
-            self._streams.remove(self._user)
+            self._streams.remove(self._caller)
 
 
 async def _follow(log: EventLog, caller: Caller, place: int) -> AsyncIterator[bytes]:
