@@ -117,7 +117,9 @@ def test_quotas_outlive_their_configmap(work, tmp_path):
         eventually(complaint)
         assert server.log.count("The queues stay as they were") == 2
 
-        server.kill()
+        server.stop()
+        for file in set(server.state.iterdir()) - set(server.state.glob("ledger.*")):
+            file.unlink()  # As for a replica whose ledger is elsewhere.
         work.create(member("greedy", "greedy", "root.capped", cpu=2))
         server.start()
         work.until_told("greedy", "QueueMaximum")

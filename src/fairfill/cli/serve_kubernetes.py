@@ -87,7 +87,7 @@ async def _serve(options: ServerOptions, claim: Claim, settings: _Settings) -> N
                     group.create_task(Listener(partial(_answer, server), group).accept(listening))
                 if not options.queues:
                     namespace = settings.namespace or api.namespace
-                    await _follow(QueueMaps(api, namespace, server.queue_file, options.state), group)
+                    await _follow(QueueMaps(api, namespace, server.queue_file, server.ledger), group)
                 if lease is None:
                     group.create_task(view.run())
                     await all_synced(view.watches)

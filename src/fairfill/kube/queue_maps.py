@@ -1,10 +1,8 @@
 """Follows YuniKorn's two ConfigMaps, for a server that has no queue file."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
@@ -14,18 +12,22 @@ from fairfill.config.problems import ConfigError, Problem
 from fairfill.kubeclient.api import Api
 from fairfill.kubeclient.objects import ConfigMap
 from fairfill.kubeclient.watch import Mirror
+from fairfill.ledger.database import LedgerError
+from fairfill.ledger.store import Ledger
 from fairfill.model.errors import UserError
-
-log = logging.getLogger(__name__)
 
 # One `helm upgrade` changes both maps, and the state in between is nobody's intention.
 SETTLE_SECONDS = 0.2
+RETRY_SECONDS = 1
 
 
 class QueueMaps:
-    def __init__(self, api: Api, namespace: str, live: LiveConfig, state: Path) -> None:
-        self._live, self._namespace = live, namespace
-        self._last_good = state / f"queue-maps-{namespace}.json"
+    """The last good maps are kept in the ledger, because a replica's state folder may go with its pod."""
+
+    def __init__(self, api: Api, namespace: str, live: LiveConfig, ledger: Ledger) -> None:
+        self._live, self._namespace, self._ledger = live, namespace, ledger
+        self._note = f"queue maps in {namespace}"
+        self._good: asyncio.Queue[bytes] = asyncio.Queue()  # Still to be kept.
         self._changed = asyncio.Event()
         path = f"/api/v1/namespaces/{namespace}/configmaps"
         self.watches = [
@@ -36,27 +38,36 @@ class QueueMaps:
     async def load(self) -> None:
         """With no good maps to fall back on a mistake is fatal, as the built-in queues have no quotas."""
         builtin = self._live.current
-        with suppress(OSError):
-            self._live.offer(partial(_config_of, self._last_good.read_bytes()))
+        if kept := await asyncio.to_thread(self._ledger.note, self._note):
+            self._live.offer(partial(_config_of, kept))
         await self._reload()
         if self._live.current is builtin and self._live.error:
             raise UserError(self._live.error)
 
     async def run(self) -> None:
+        await asyncio.gather(self._follow(), self._keep())
+
+    async def _follow(self) -> None:
         while True:
             await self._changed.wait()
             await asyncio.sleep(SETTLE_SECONDS)
             await self._reload()
+
+    async def _keep(self) -> None:
+        while True:
+            maps = await self._good.get()
+            while self._good.empty():
+                with suppress(LedgerError):  # The recorder reports an outage.
+                    await asyncio.to_thread(self._ledger.keep_note, self._note, maps)
+                    break
+                await asyncio.sleep(RETRY_SECONDS)
 
     async def _reload(self) -> None:
         self._changed.clear()
         maps = msgspec.json.encode([each for watch in self.watches for each in watch.objects.values()])
         await self._live.reload(partial(self._successor, maps))
         if not self._live.error:
-            try:
-                self._last_good.write_bytes(maps)
-            except OSError as error:
-                log.warning("cannot keep a copy of the queues in %s: %s", self._last_good, error.strerror)
+            self._good.put_nowait(maps)
 
     def _successor(self, maps: bytes) -> LoadedConfig:
         loaded = _config_of(maps)
