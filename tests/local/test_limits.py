@@ -13,6 +13,7 @@ from fairfill.client.jobs import LENGTH, Accepted, Await, AwaitOutput, Cancel, D
 from fairfill.client.state import ServerSocket
 from fairfill.local.desk import MAX_OPEN_BYTES, MAX_OPEN_TASKS
 from fairfill.local.listener import MAX_CONNECTIONS_PER_USER, MAX_WAITING_PER_USER
+from fairfill.local.runner import JOBS_PER_STEP
 from fairfill.model.errors import UserError
 from tests.support.needs import needs_programs
 from tests.support.server import PATIENCE, eventually, running_server
@@ -134,3 +135,13 @@ def test_a_users_connections_are_limited_until_some_close(server, connect):
     for connection in idle:
         connection.close()
     eventually(lambda: server.run("submit", "--wait", "true").returncode == 0)
+
+
+def test_more_jobs_than_one_step_takes_are_cancelled_together_and_none_starts(server, blocker):
+    touch = Submit(Program([b"touch", b"started"], bytes(server.folder)))
+    waiting = [ask(server.socket, touch, Accepted).id for _ in range(JOBS_PER_STEP + 10)]
+
+    done = server.run("cancel", blocker, *waiting)
+
+    assert done.stdout.splitlines() == [f"{job} is cancelled" for job in (blocker, *waiting)]
+    assert (server.open_jobs(), (server.folder / "started").exists()) == ([], False)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from fairfill.client.jobs import Finished
 from fairfill.client.state import NoServer, ServerSocket, state_folder
 from fairfill.local.claim import claim_state
+from fairfill.local.store import JobStore, Result
 from fairfill.model.errors import UserError
 from tests.support.needs import needs_programs, needs_root
 from tests.support.server import Server
@@ -86,3 +88,23 @@ def test_a_job_that_would_fill_the_disk_keeps_its_start_and_end_and_leaves_room_
         assert server.run("logs", next_job).stdout == "\0" * 1024**2
     finally:
         server.close()
+
+
+def test_jobs_that_end_together_share_their_writes_and_a_crash_forgets_none(tmp_path):
+    store, why = JobStore(tmp_path), Finished(143, "cancelled by ann", cancelled=True)
+    *jobs, other = (store.new_id() for _ in range(50))
+    for job in (*jobs, other):
+        store.job_file(job).touch()
+    store.abort(jobs[:1], why)
+    store.abort(jobs[1:], why)
+
+    store = JobStore(tmp_path)
+    assert [store.why_aborted(job) for job in (*jobs, other)] == [why] * len(jobs) + [None]
+    results = dict.fromkeys(jobs, Result(0, 1, why, 0)) | {other: Result(0, 1, Finished(0, ""), 0)}
+    store.close(results)
+    assert len({(store.folder(job) / "result").stat().st_ino for job in results}) == 2
+    store.close(results)  # As after a crash that left the results, and the jobs open.
+
+    store = JobStore(tmp_path)
+    assert {job: store.result(job) for job in results} == results
+    assert (store.open_jobs(), store.why_aborted(jobs[0])) == ([], None)

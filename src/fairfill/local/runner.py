@@ -10,6 +10,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -30,8 +31,7 @@ from fairfill.runtime.engine import Engine
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1
-# When thousands of jobs end together, others' submissions and logs must still find a thread.
-CLOSING_AT_ONCE = 2
+JOBS_PER_STEP = 250  # When thousands end together, the loop and the disk must still serve others.
 # With swap, a task would spill past its memory limit instead of meeting it. The first file is cgroup v2's.
 _SWAP_FILES = ("memory.swap.max", "memory.swappiness")
 
@@ -55,7 +55,7 @@ class Runner:
         self.work = asyncio.TaskGroup()  # The driver enters it.
         self.agent = agent
         self._launcher = launcher
-        self._closing = asyncio.Semaphore(CLOSING_AT_ONCE)
+        self._closing: list[tuple[Job, Finished]] = []
         self._gpus = gpus
         self._grace = grace
         self._measure = measure
@@ -107,20 +107,20 @@ class Runner:
         return self.work.create_task(self._abort(jobs, why))
 
     async def _abort(self, jobs: Sequence[Job], why: Finished) -> None:
-        def record() -> None:
-            for job in filter(is_open, jobs):
-                try:
-                    self.store.abort(job.id, why)
-                except OSError as error:  # It is stopped anyway, since it may be what has filled the disk.
-                    log.error("%s: cannot record that it is cancelled: %s", job.id, error)
-
         def is_open(job: Job) -> bool:
             return not (job.closing or job.aborted)
 
-        await asyncio.to_thread(record)  # Before any process is signalled.
-        for job in filter(is_open, jobs):
-            job.aborted = why
-            self.wind_down(job)
+        try:  # Before any process is signalled.
+            await asyncio.to_thread(self.store.abort, [job.id for job in jobs if is_open(job)], why)
+        except OSError as error:  # They are stopped anyway, since they may be what has filled the disk.
+            log.error("Cannot record that jobs are cancelled: %s", error)
+        waiting, running = [job for job in jobs if not job.runs], [job for job in jobs if job.runs]
+        steps = [waiting[at : at + JOBS_PER_STEP] for at in range(0, len(waiting), JOBS_PER_STEP)]
+        for step in [*steps, running]:
+            for job in filter(is_open, step):
+                job.aborted = why
+                self.wind_down(job)
+            await asyncio.sleep(0)
 
     def wind_down(self, job: Job, rejected: bool = False) -> None:
         assert job.aborted
@@ -199,17 +199,25 @@ class Runner:
     def close_if_done(self, job: Job) -> None:
         if not job.closing and (finished := job.result()):
             job.closing = True
-            self.work.create_task(self._close(job, finished))
+            self._closing.append((job, finished))
+            if len(self._closing) == 1:
+                self.work.create_task(self._close_all())
 
-    async def _close(self, job: Job, finished: Finished) -> None:
-        result = Result(job.record.uid, job.request.tasks, finished, job.dropped_bytes)
-        async with job.saving, self._closing:
+    async def _close_all(self) -> None:
+        """Jobs that end together share their waits for the ledger and the disk."""
+        while batch := self._closing[:JOBS_PER_STEP]:
+            results = {}
+            for job, finished in batch:
+                async with job.saving:
+                    results[job.id] = Result(job.record.uid, job.request.tasks, finished, job.dropped_bytes)
             await self._until_done(self.engine.flush)
-            await self._until_done(lambda: asyncio.to_thread(self.store.close, job.id, result))
-        del self.jobs[job.id]
-        self.open_tasks[job.record.uid] -= job.request.tasks
-        self.open_bytes[job.record.uid] -= job.record.size
-        job.finished.set_result(finished)
+            await self._until_done(partial(asyncio.to_thread, self.store.close, results))
+            del self._closing[: len(batch)]
+            for job, finished in batch:
+                del self.jobs[job.id]
+                self.open_tasks[job.record.uid] -= job.request.tasks
+                self.open_bytes[job.record.uid] -= job.record.size
+                job.finished.set_result(finished)
 
     async def _until_done(self, write: Callable[[], Coroutine[None, None, None]]) -> bool:
         """Outlast a full disk or an absent database. Returns whether it had to wait."""

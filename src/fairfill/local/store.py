@@ -1,10 +1,10 @@
 """Jobs on disk, readable by the server alone.
 
 jobs/open/ID           a job that is not finished, with its command and environment
+jobs/aborted           why some of those are to end early
 jobs/ID/TASK.log       a task's output
 jobs/ID/logged         how much output there has been in all (see `supervision/output.py`)
 jobs/ID/TASK.N.run     a task's Nth run (see `runs.py`)
-jobs/ID/aborted        why it is to end early
 jobs/ID/result         the owner and exit status of a finished job
 last-job               the last id, which must not be given again when its folder has gone
 """
@@ -15,6 +15,8 @@ import os
 import re
 import shutil
 import tempfile
+import threading
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -28,7 +30,7 @@ from fairfill.local.owners import Owner
 log = logging.getLogger(__name__)
 
 _JOB_ID = re.compile(r"job-([0-9]{1,18})")
-_Stored = TypeVar("_Stored", bound=Struct)
+_Stored = TypeVar("_Stored")
 
 
 class JobRecord(Struct, frozen=True):
@@ -63,6 +65,9 @@ class JobStore:
         self._last = max(map(_number, os.listdir(self._root) + os.listdir(self._open)))
         with suppress(FileNotFoundError, ValueError):
             self._last = max(self._last, _number(self._last_file.read_text()))
+        aborted = _read(self._root / "aborted", dict[str, Finished]) or {}
+        self._aborted = {job_id: why for job_id, why in aborted.items() if self.job_file(job_id).exists()}
+        self._turn = threading.Lock()
 
     def new_id(self) -> str:
         self._last += 1
@@ -86,14 +91,33 @@ class JobStore:
         command = asdict(program) | asdict(owner)
         _write(self.job_file(job.id), marshal.dumps(msgpack.encode(job)) + marshal.dumps(command))
 
-    def abort(self, job_id: str, why: Finished) -> None:
-        _write(self.folder(job_id) / "aborted", msgpack.encode(why))
+    def abort(self, job_ids: Iterable[str], why: Finished) -> None:
+        """In one write, so a crash leaves all of them aborted or none."""
+        with self._turn:
+            self._aborted = dict.fromkeys(job_ids, why) | self._aborted
+            _write(self._root / "aborted", msgpack.encode(self._aborted))
 
-    def close(self, job_id: str, result: Result) -> None:
-        """Keep the result, and forget the command and environment."""
-        self.folder(job_id).mkdir(mode=0o700, exist_ok=True)  # Somebody may have cleared the logs away.
-        _write(self.folder(job_id) / "result", msgpack.encode(result))
-        self.job_file(job_id).unlink(missing_ok=True)
+    def close(self, results: Mapping[str, Result]) -> None:
+        """Keep the results, and forget the commands and environments.
+
+        Each new file is a wait for the disk, so equal results are links to one.
+        """
+        written: dict[Result, Path] = {}
+        for job_id, result in results.items():
+            path = self.folder(job_id) / "result"
+            path.parent.mkdir(mode=0o700, exist_ok=True)  # Somebody may have cleared the logs away.
+            if result in written:
+                with suppress(OSError):  # The file system has no links, or a crash has left the result.
+                    os.link(written[result], path)
+                    continue
+            _write(path, msgpack.encode(result))
+            written[result] = path
+        for job_id in results:
+            _sync(self.folder(job_id))
+        with self._turn:
+            for job_id in results:
+                self.job_file(job_id).unlink(missing_ok=True)
+                self._aborted.pop(job_id, None)
 
     def expire(self, before: int) -> None:
         """Delete all that is kept of the jobs that finished before then."""
@@ -119,7 +143,7 @@ class JobStore:
         return jobs
 
     def why_aborted(self, job_id: str) -> Finished | None:
-        return _read(self.folder(job_id) / "aborted", Finished)
+        return self._aborted.get(job_id)
 
     def result(self, job_id: str) -> Result | None:
         return _read(self.folder(job_id) / "result", Result) if _number(job_id) else None
