@@ -45,6 +45,19 @@ def test_waking_lines_one_at_a_time_starts_the_same_tasks_as_waking_all(seed, mo
     assert starts(seed) == expected
 
 
+def test_the_sort_policy_may_change_while_room_is_on_offer(cluster, monkeypatch):
+    monkeypatch.setattr("fairfill.core.parking._CROWD", 0)
+    cluster.given({"a": {}}, nodes=1, cpu=4)
+    running = cluster.submit("a", cpu=4)
+    jobs = [cluster.submit("a", cpu=f"{1000 - index}m") for index in range(5)]
+    cluster.core.apply([Ended(running.tasks[0].id, cluster.now, Outcome.SUCCEEDED)], cluster.now)
+    (first,) = cluster.core.schedule(cluster.now, limit=1)
+    cluster.reload({"a": {}}, properties={"application.sort.policy": "fair"})
+
+    assert first.task == jobs[0].tasks[0]
+    assert [job.running for job in jobs[1:]] == [1, 1, 1, 0]
+
+
 def test_one_failed_trial_answers_for_all_the_gangs_like_it(cluster):
     cluster.given(nodes=2, surroundings=(counting := Counting()))
     running = cluster.submit("b", tasks=8)

@@ -30,8 +30,8 @@ class Oddments(ABC):
         self._all_at_once = False
 
     def add(self, line: Line) -> None:
-        if len(self.lines) == 1:  # What is left is stale, and may be from before a change of sort policy.
-            self._by_queue, self.cursors, self.due = {}, {}, {}
+        if len(self.lines) == 1:
+            self._start_afresh()
         entries = self._by_queue.setdefault(line.queue, [])
         if len(entries) > 2 * len(line.queue.lines):
             entries[:] = sorted(self._entry(other) for other in line.queue.lines if other in self.lines)
@@ -50,6 +50,8 @@ class Oddments(ABC):
             self.due[queue] = None
 
     def woken(self) -> Iterator[Line]:
+        if not self.lines:
+            self._start_afresh()
         while self.due:
             queue = self.due.popitem()[0]
             if queue.ready_lines and (queue.ready_lines[0],) <= self.cursors[queue]:
@@ -59,6 +61,10 @@ class Oddments(ABC):
                 yield line
                 if not self._all_at_once:
                     break
+
+    def _start_afresh(self) -> None:
+        """What is left is stale, and its keys may be from before a change of sort policy."""
+        self._by_queue, self.cursors, self.due = {}, {}, {}
 
     @abstractmethod
     def _rooms(self) -> list[int]:
