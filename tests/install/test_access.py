@@ -85,7 +85,7 @@ def test_a_right_that_is_taken_away_stops_working(installed, scheduler, monkeypa
             await asyncio.sleep(0.05)
         return caller
 
-    assert not with_access(scheduler, lambda access: asyncio.wait_for(follow(access), 60)).sees_all
+    assert not with_access(scheduler, follow).sees_all
 
 
 def test_a_flood_of_made_up_tokens_does_not_shut_out_a_known_caller(installed, scheduler, monkeypatch):

@@ -250,3 +250,19 @@ def test_whatever_was_flushed_survives_kill_9_and_counts_once(on_disk, tmp_path,
             acknowledged = int([*printed, *writer.stdout][-1]) + 1
 
         assert acknowledged <= on_disk.counts()["Completed"] == core_hours(on_disk) <= acknowledged + 1
+
+
+def test_a_cancellation_is_not_lost_if_it_comes_just_as_a_flush_fails(on_disk):
+    """A deposed leader meets both at once, and must exit."""
+
+    async def story():
+        recorder = LedgerRecorder(on_disk)
+        recorder.record(job(1, 0, HOUR))
+        flushing = asyncio.create_task(recorder.flush())
+        await asyncio.sleep(0)
+        recorder._waiters[0].set_exception(LedgerError("taken over"))
+        flushing.cancel()
+        await asyncio.wait([flushing])
+        return flushing.cancelled()
+
+    assert asyncio.run(story())

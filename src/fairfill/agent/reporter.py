@@ -64,7 +64,8 @@ class Reporter:
                 self._note(trouble)
                 await asyncio.sleep(SOONEST_SECONDS)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.hurry.wait(), EVERY_SECONDS - SOONEST_SECONDS)
+                    async with asyncio.timeout(EVERY_SECONDS - SOONEST_SECONDS):
+                        await self.hurry.wait()
 
     def _note(self, trouble: str) -> None:
         before, self.status = self.status, ControlStatus("reports", ControlState.ENFORCED)

@@ -196,7 +196,8 @@ async def _exit_when_fenced(server: Server) -> None:
 async def _hand_over(server: Server, lease: Lease) -> None:
     """The next leader shuts us out of the ledger, so what we know must be there first."""
     with suppress(LedgerError, TimeoutError):
-        await asyncio.wait_for(server.recorder.flush(), 3)
+        async with asyncio.timeout(3):
+            await server.recorder.flush()
     await lease.release()
 
 

@@ -51,7 +51,8 @@ class Remover:
 
     async def drained(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._work.join(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._work.join()
 
     async def run(self) -> None:
         await asyncio.gather(*(self._serve() for _ in range(AT_ONCE)))

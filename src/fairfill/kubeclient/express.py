@@ -83,7 +83,8 @@ class ExpressLane:
             connection = self._connection
             is_fresh = credentials is self._credentials and loop.time() - self._used < LONGEST_IDLE_SECONDS
             if not (connection and connection.is_open and is_fresh):
-                connection = await asyncio.wait_for(self._connect(credentials), self._timeout)
+                async with asyncio.timeout(self._timeout):
+                    connection = await self._connect(credentials)
             self._used = loop.time()
             head = f"POST {self._prefix}{path} HTTP/1.1\r\n{self._headers}Content-Length: {len(data)}\r\n\r\n"
             timer = loop.call_later(self._timeout, connection.fail, "it timed out")

@@ -93,7 +93,8 @@ class LedgerRecorder:
             self._waiters = [*(waiter for waiter in self._waiters if not waiter.cancelled()), done]
         self._hurry.set()
         try:
-            await asyncio.wait_for(asyncio.wrap_future(done), _PATIENCE)
+            async with asyncio.timeout(_PATIENCE):
+                await asyncio.wrap_future(done)
         except TimeoutError:
             raise LedgerError(self._silence) from None
 
