@@ -21,8 +21,19 @@ PAGES = {
     "a group, in one day": {"group": "team7", "since": f"{MILLION_MONTH}-10", "until": f"{MILLION_MONTH}-11"},
     "a rare user, longest wait first": {"user": f"user-{USERS - 1}", "sort": "-waitTime"},
     "a namespace, longest first": {"namespace": "ns3", "sort": "-elapsedTime"},
+    "an old hour, last finished first": {
+        "since": f"{MILLION_MONTH}-02T10:00",
+        "until": f"{MILLION_MONTH}-02T11:00",
+        "sort": "-finishedTime",
+    },
 }
-HEAVY = {"period": MILLION_MONTH, "by": "user,label:project"}
+# It reads every task of the week.
+HEAVY = {
+    "since": f"{MILLION_MONTH}-01",
+    "until": f"{MILLION_MONTH}-08",
+    "by": "namespace,label:team",
+    "step": "hour",
+}
 BURST_APPS, BURST_TASKS = 2000, 10
 
 
@@ -41,8 +52,11 @@ def read(http):
         took, page = timed(http, "/ws/v1/apps", 9, limit=100, **query)
         assert len(page) == 100
         report(f"1,000,000 applications, a page of 100: {name}", f"{took:.0f} ms", "50 ms", took < 50)
-    took, _ = timed(http, "/ws/v1/apps", 3, limit=100, search="no such name")
-    report("1,000,000 applications, a text search that finds nothing", f"{took:.0f} ms", "50 ms", took < 50)
+    for text in "no such name", "zq":
+        took, _ = timed(http, "/ws/v1/apps", 3, limit=100, search=text)
+        report(
+            f"1,000,000 applications, a search for {text!r}, in vain", f"{took:.0f} ms", "50 ms", took < 50
+        )
     for zone in "UTC", "Asia/Kolkata":
         took, usage = timed(http, "/ws/v1/usage", 5, period=MILLION_MONTH, by="user", timeZone=zone)
         assert (len(usage["rows"]), usage["total"]["applications"] // 100_000) == (USERS, 9)
@@ -54,10 +68,14 @@ def read(http):
         "by queue and day": {"by": "queue", "step": "day"},
         "for the most wasteful": {"waste": 20},
         "by queue and a pod label": {"by": "queue,label:project"},
-        "by user and a pod label, which reads every task": HEAVY,
+        "by two pod labels": {"by": "label:team,label:project"},
+        "by user and a pod label": {"by": "user,label:project"},
+        "by user and a pod label, in Asia/Kolkata": {"by": "user,label:project", "timeZone": "Asia/Kolkata"},
     }.items():
-        took, _ = timed(http, "/ws/v1/usage", 1, **{"period": MILLION_MONTH, **query})
-        report(f"A month {name}", f"{took:,.0f} ms")
+        took, usage = timed(http, "/ws/v1/usage", 3, period=MILLION_MONTH, **query)
+        report(f"A month {name} ({len(usage['rows']):,} rows)", f"{took:,.0f} ms")
+    took, _ = timed(http, "/ws/v1/usage", 1, **HEAVY)
+    report("A week by the hour, namespace and a pod label, which reads every task", f"{took:,.0f} ms")
 
 
 @contextmanager

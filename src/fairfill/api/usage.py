@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import tzinfo
-from decimal import Decimal
+from decimal import Context, Decimal
 from difflib import get_close_matches
 from fractions import Fraction
 from typing import Any
@@ -17,6 +17,10 @@ from fairfill.model.moments import Step, edges, format_moment, parse_span, parse
 from fairfill.model.prices import Prices, plain
 from fairfill.model.resources import PODS
 from fairfill.model.usage import LABEL, AccountFilter, Report, Totals, UsageQuery, Waste, parse_dimensions
+
+# The usual context would round to 28 digits. No sum of 64-bit amounts, times and prices nears this.
+_EXACT = Context(prec=76)
+_BILLION = Decimal(10**9)
 
 
 class Question(Struct, frozen=True):
@@ -151,6 +155,4 @@ def _money(cost: Fraction | None) -> Decimal | None:
 
 
 def _billionths(count: int) -> Decimal:
-    # Made from text, because arithmetic on decimals rounds to 28 digits.
-    whole, part = divmod(count, 10**9)
-    return Decimal(f"{whole}.{part:09}".rstrip("0"))
+    return _EXACT.divide(count, _BILLION)

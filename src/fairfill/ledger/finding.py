@@ -134,13 +134,8 @@ def find(
     query = select(*key).order_by(*(column.desc() if descending else column for column in key)).limit(limit)
     if after is not None:
         query = query.where(tuple_(*key) < after if descending else tuple_(*key) > after)
-    # An index is in order within one state only, so each state is read by itself.
-    positions = [
-        (value, run)
-        for part in _parts(connection, query, where, sort)
-        for state in _states(where)
-        for value, run in connection.execute(part.where(_app.state == state))
-    ]
+    parts = _parts(connection, query, where, sort)
+    positions = [(value, run) for part in parts for value, run in connection.execute(part)]
     return records(connection, [run for _, run in sorted(positions, reverse=descending)[:limit]])
 
 
@@ -163,42 +158,37 @@ def _parts(connection: Connection, query: _Query, where: AppFilter, sort: Sort) 
 
     SQLite cannot tell a rare user or name from a common one, and would read every application to find one.
     """
+    if not (states := [state.value for state in FINAL_STATES & (where.states or FINAL_STATES)]):
+        return
+    in_states = _app.state.in_(states)
     by_account = rows.account_conditions(_app.account, rows.accounts_of(where))
-    query = query.where(*by_account)
-    if where.search:
-        query = query.where(trigrams.holds(connection, _app.name, where.search.lower()))
-    window = []
-    if where.since is not None or where.until is not None:
+    search = (where.search or "").lower()
+    tests = [*by_account, trigrams.holds(connection, _app.name, search)] if search else [*by_account]
+    if windowed := where.since is not None or where.until is not None:
         # Were these few not found apart, an application of any age might be in the window.
-        yield _through(
-            query.where(LIVED_LONG, *_in_window(where, longest_life(connection))), "applications_long"
-        )
-        window = [_app.finished - _app.submitted <= LONG_LIFE, *_in_window(where, LONG_LIFE)]
-    query = query.where(_app.finished.is_not(None), *window)
+        long = query.where(LIVED_LONG, in_states, *tests, *_in_window(where, longest_life(connection)))
+        yield _through(long, "applications_long")
+        tests += [_app.finished - _app.submitted <= LONG_LIFE, *_in_window(where, LONG_LIFE)]
+    tests.append(_app.finished.is_not(None))
+    query = query.where(*tests)
 
     by_time = sort in (Sort.SUBMITTED, Sort.FINISHED)
-    narrower = [trigrams.candidates(connection, where.search.lower())] if where.search else []
-    if (by_account and where.search) or ((by_account or window) and not by_time):
-        some = select(_app.run).where(_app.state.in_(_states(where)), _app.finished.is_not(None))
-        narrower.append(
-            _through(some.where(*by_account, *window), search_index("submitted", bool(by_account)))
-        )
-    # A page of many is soon found by walking the index of its order.
+    narrower = [trigrams.candidates(connection, search)] if search else []
+    if (by_account or windowed) and not by_time:
+        matches = select(_app.run).where(in_states, *tests)
+        narrower.append(_through(matches, search_index("submitted", bool(by_account))))
     for candidates in narrower:
         if len(runs := connection.scalars(candidates.limit(_FEW)).all()) < _FEW:
-            yield query.where(_app.run.in_(runs)).with_hint(applications, "NOT INDEXED", "sqlite")
+            few = query.where(in_states, _app.run.in_(runs))
+            yield few.with_hint(applications, "NOT INDEXED", "sqlite")
             return
-    yield _through(
-        query, search_index(_SORTED_BY[sort].name, bool(by_account) and by_time and not where.search)
-    )
+    # A page of many is soon found by walking the index of its order, which is in order within a state only.
+    index = search_index(_SORTED_BY[sort].name, bool(by_account) and by_time)
+    yield from (_through(query.where(_app.state == state), index) for state in states)
 
 
 def _through(query: _Query, index: str) -> _Query:
     return query.with_hint(applications, f"INDEXED BY {index}", "sqlite")
-
-
-def _states(where: AppFilter) -> list[str]:
-    return [state.value for state in FINAL_STATES & (where.states or FINAL_STATES)]
 
 
 def _in_window(where: AppFilter, longest: int) -> Iterator[ColumnElement[bool]]:

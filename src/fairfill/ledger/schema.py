@@ -43,7 +43,7 @@ def search_index(sorted_by: str, by_account: bool) -> str:
 def _search_index(sorted_by: str, by_account: bool = False) -> Index:
     """It also holds the columns that filters test, so that entries are skipped without reading their rows."""
     order = ("account", "state", sorted_by, "run") if by_account else ("state", sorted_by, "run")
-    columns = dict.fromkeys((*order, "submitted", "finished", *(() if by_account else ("account", "name"))))
+    columns = dict.fromkeys((*order, "submitted", "finished", "account", "name"))
     finished = text("finished IS NOT NULL")
     return Index(
         search_index(sorted_by, by_account), *columns, sqlite_where=finished, postgresql_where=finished

@@ -81,5 +81,8 @@ def upgrade() -> None:
     _partial_index("intervals_idle", "intervals", columns, "idle_cpu + idle_memory > 0")
     columns = "state submitted finished wait elapsed account name run"
     _partial_index("applications_long", "applications", columns, "finished - submitted > 86400000000000")
+    for first, last in ("submitted", "finished"), ("finished", "submitted"):
+        op.drop_index(name := f"applications_account_{first}")
+        _partial_index(name, "applications", f"account state {first} run {last} name", "finished IS NOT NULL")
     for statement in _TRIGRAMS[op.get_bind().dialect.name]:
         op.execute(statement)
