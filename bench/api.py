@@ -1,10 +1,12 @@
 """Reads of workload B (5,000 applications, 50,000 allocations) over HTTP, from another process."""
 
 import asyncio
+import gc
 import gzip
 import json
 import multiprocessing
 import statistics
+import sys
 import tempfile
 import time
 from http.client import HTTPConnection
@@ -12,25 +14,55 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from bench._report import report
-from bench._workloads import NOW, workload_b
-from fairfill.runtime.engine import tune_collector
-from tests.support.api_site import P, Site
+from bench._workloads import started, workload_b
+from fairfill.api.access import TokenFile
+from fairfill.cli.server import open_server, run_until_signalled
+from fairfill.cli.server_options import ServerOptions
+from fairfill.client.api import IN_PARTITION as P
+from fairfill.kube.collector import FullCollections
 
 TARGET_MS = 100
 REPEATS = 7
 
 
+class InstantStarts:
+    """Stands in for the Kubernetes driver."""
+
+    def __init__(self, engine) -> None:
+        self._engine = engine
+
+    async def run(self) -> None:
+        self._engine.resume()
+
+    def act(self, decisions) -> None:
+        self._engine.send(*started(decisions, self._engine.now()))
+
+
 def serve(parent) -> None:
+    """With the parts, loop and settings of `fairfill serve --kubernetes`."""
+    sys.setswitchinterval(0.0005)
+    gc.callbacks.append(FullCollections())
+    with tempfile.TemporaryDirectory() as folder:
+        run_until_signalled(serve_workload(Path(folder), parent))
+
+
+async def serve_workload(state: Path, parent) -> None:
     workload = workload_b()
-    with tempfile.TemporaryDirectory() as folder, Site(Path(folder), workload.queues, now=NOW) as site:
-        tune_collector()
-        site.send(*workload.events)
-        site.advance(60)
-        site.save()
-        site.ledger.roll_up()
-        parent.send(site.url)
-        while path := parent.recv():
-            parent.send(site.wait(longest_stall(site.url, path)))
+    options = ServerOptions(None, state, "127.0.0.1:0", None, None, (), False, None, None, None)
+    async with open_server(options, workload.queues, TokenFile(state / "token"), kubernetes=True) as server:
+        await server.take_over()
+        engine = server.engine
+        engine.apply(*workload.events)
+        running = asyncio.create_task(engine.run(InstantStarts(engine)))
+        while engine.scheduler.views.queue().waiting_tasks:
+            await asyncio.sleep(0.1)
+        await engine.flush()
+        await asyncio.sleep(1)  # For the ledger's thread to finish its upkeep.
+        parent.send(server.url)
+        while path := await asyncio.to_thread(parent.recv):
+            parent.send(await longest_stall(server.url, path))
+        running.cancel()
+        await asyncio.wait([running])
 
 
 async def longest_stall(url: str, path: str) -> float:
