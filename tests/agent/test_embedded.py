@@ -101,6 +101,28 @@ def test_on_v2_it_moves_no_process_but_itself_and_says_what_is_lost(scratch, tmp
     assert (scratch.tree.pids("/terminal"), scratch.tree.children("/terminal")) == ([shell.pid], [])
 
 
+@pytest.mark.guest
+def test_in_a_login_it_gets_a_scope_from_systemd_and_keeps_the_login_open(scratch, tmp_path, monkeypatch):
+    login, manager = scratch.make("/user.slice/session-1.scope"), scratch.make("/user.slice/manager")
+    scratch.write(manager, "cgroup.subtree_control", "+cpu +memory")
+    shell = scratch.start(login, "exec sleep 1000")
+    # Like systemd, it answers before it acts. Its 8th argument is the unit, and its 14th the process.
+    scope = f"{scratch.tree.cpu}{manager}/$8"
+    busctl = tmp_path / "busctl"
+    busctl.write_text(f"#!/bin/sh\n(mkdir {scope}; echo ${{14}} > {scope}/cgroup.procs) >&- 2>&- &\n")
+    busctl.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    def server():
+        os.geteuid = lambda: NOBODY
+        assert {each.state for each in EmbeddedAgent(tmp_path, "here", CAPACITY).controls()} == {"enforced"}
+        assert f"{manager}/fairfill-" in Tree.own().cpu
+
+    run_in(scratch, login, server)
+    shell.kill(), shell.wait()
+    assert scratch.tree.pids(login), "or systemd would stop the user's scopes at logout"
+
+
 def test_an_ordinary_user_lends_measures_and_evicts_without_a_cgroup(scratch, tmp_path):
     used, reports, evictions = [0], [], []
 

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from fairfill.colocation.knobs import Kernel, Knob
 from fairfill.colocation.policy import Control
+from fairfill.linux.cgroups import Tree
 from fairfill.linux.settings import Failure
 from fairfill.model.colocation import ControlState, ControlStatus
 from fairfill.model.text import printable
@@ -64,10 +65,16 @@ def _manner(control: Control, kernel: Kernel) -> tuple[str, str]:
 
 def without_cgroups(error: OSError) -> list[ControlStatus]:
     """For one machine, where an ordinary user still has SCHED_IDLE, nice and oom_score_adj."""
-    fix = (
-        f"cannot use the cgroup {error.filename}: {error.strerror}; run it under "
-        f"`systemd-run {'--user ' if os.geteuid() else ''}--scope -p Delegate=yes`"
-    )
+    if not os.geteuid():
+        remedy = "run `systemd-run --scope -p Delegate=yes fairfill serve`"
+    elif Tree.mounted().v2:
+        remedy = (
+            "run `sudo loginctl enable-linger $USER`, then "
+            "`XDG_RUNTIME_DIR=/run/user/$UID systemd-run --user --scope -p Delegate=yes fairfill serve`"
+        )
+    else:
+        remedy = f"only root may divide cgroup v1, so run `sudo fairfill serve`, or {USE_V2}"
+    fix = f"cannot use the cgroup {error.filename}: {error.strerror}; {remedy}"
     lacks = {
         Control.CPU_QOS: "offline jobs have no cgroup priority, only SCHED_IDLE and nice 19",
         Control.CPU_THROTTLE: "offline jobs are not squeezed under the CPU watermark",

@@ -17,6 +17,7 @@ from fairfill.colocation.knobs import IDLE, Knob
 from fairfill.linux.cgroups import MOUNT, Tree
 from fairfill.linux.files import read, replace, write
 from fairfill.linux.knobs import probe, write_knob
+from fairfill.linux.login_scope import move_to_own_scope
 from fairfill.model.errors import UserError
 
 # On cgroup v2 a group with controllers for its children can hold no process, so its processes move to a leaf.
@@ -32,7 +33,7 @@ class JobGroups:
         self.online, self.offline = name, f"{name}-offline"
         record = state / "cgroups.json"
         given = os.environ.get("FAIRFILL_CGROUP")
-        self.tree = _take_over(given) if given else self._rejoin(record) or _start()
+        self.tree = _take_over(given) if given else self._settle(record)
         # Where supervisors must go if they are to outlive the server's own cgroup.
         self.supervisors = f"{self.tree.cpu}/{SUPERVISORS_LEAF}" if given and self.tree.v2 else None
         self.parents = [*self.tree.folders(self.online), *self.tree.folders(self.offline)]
@@ -72,6 +73,14 @@ class JobGroups:
         for folder in self.parents:
             with suppress(OSError):
                 os.rmdir(folder)
+
+    def _settle(self, record: Path) -> Tree:
+        try:
+            return self._rejoin(record) or _start()
+        except OSError:
+            if not move_to_own_scope():
+                raise
+        return self._rejoin(record) or _start()
 
     def _rejoin(self, record: Path) -> Tree | None:
         """The last server's tree, if it still has tasks and we may start more there."""

@@ -132,4 +132,6 @@ def _warn_of_gaps(controls: Sequence[ControlStatus]) -> None:
     gaps = [each for each in controls if each.state in (ControlState.UNSUPPORTED, ControlState.FAILED)]
     if gaps:
         names = ", ".join(gap.name for gap in gaps)
-        log.warning("Not enforced here: %s. `fairfill doctor` says why, and what would mend it", names)
+        log.warning(
+            "Not enforced here: %s. Fix: %s", names, "; ".join(dict.fromkeys(gap.fix for gap in gaps))
+        )
