@@ -245,3 +245,18 @@ def test_a_node_without_allocatable_amounts_evicts_nobody(full_node):
     full_node.switch_on()
     full_node.tick(2)
     assert (full_node.evictions, "are not known" in full_node.status().paused) == ([], True)
+
+
+def test_a_change_to_every_pod_is_made_in_steps_and_a_stop_finishes_it(node, monkeypatch):
+    monkeypatch.setattr("fairfill.agent.keeper.CHANGES_PER_STEP", 2)
+    pods = [node.add(sized_pod(f"batch-{n}", "BestEffort", offline=True)) for n in range(7)]
+
+    def idle():
+        return sum(node.scratch.read(pod.group, "cpu.idle") == "1" for pod in pods)
+
+    node.switch_on()
+    assert (idle(), node.keeper.is_settled) == (2, False)
+    node.keeper.settle()
+    assert (idle(), node.keeper.is_settled) == (4, False)
+    node.keeper.stop()
+    assert (idle(), node.keeper.is_settled) == (7, True)

@@ -110,7 +110,7 @@ class EmbeddedAgent:
         group, join = self._make_group(task.id, offline)
         known = self._keeper.tenants.get(task.id)
         self._keeper.update(workload, known.group if known else group)
-        self._keeper.settle()
+        self._keeper.settle([task.id])
         return Confinement(join, True, 19, FIRST_TO_DIE) if offline else Confinement(join)
 
     def watch(self, task_id: str, supervisor: int) -> None:

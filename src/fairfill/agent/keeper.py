@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -26,6 +27,8 @@ TICK_SECONDS = 1.0
 FIRST_TICK_SECONDS = 0.3  # A rate needs two readings.
 # Tenants take turns to be read back, so a tick costs the same however many there are.
 VISITS_PER_TICK = 4
+# A start or a new policy changes every tenant, and the loop must still answer probes meanwhile.
+CHANGES_PER_STEP = 50
 # The runtime may still be writing to a new cgroup, so a change is looked at again on the next ticks.
 LOOKS_AFTER_A_CHANGE = 2
 STALE_AFTER = 10 * SECOND
@@ -62,7 +65,7 @@ class Keeper:
         self._reclaimer = Reclaimer(enforcer.layout.tree) if enforcer else None
         self._blind = False
         self._turns: deque[str] = deque()
-        self._changed: set[str] = set()
+        self._changed: dict[str, None] = {}  # In the order of their changes.
         self._looks: dict[str, int] = {}
         self._regrouped = self._has_leftovers = True
         self._saved_at = clock()
@@ -85,7 +88,7 @@ class Keeper:
 
     def touch(self, key: str) -> None:
         """Its cgroups have changed."""
-        self._changed.add(key)
+        self._changed[key] = None
         self._looks[key] = LOOKS_AFTER_A_CHANGE
 
     def depart(self, key: str) -> None:
@@ -96,16 +99,25 @@ class Keeper:
     def forget(self, key: str) -> None:
         if self.tenants.pop(key, None):
             self._turns.remove(key)
+            self._changed.pop(key, None)
+            self._looks.pop(key, None)
             self.governor.forget(key)
             self._regrouped = self._has_leftovers = True
 
+    @property
+    def is_settled(self) -> bool:
+        return not self._changed
+
     def settle(self, also: Sequence[str] = ()) -> None:
-        """Bring whatever has changed into line."""
-        due, self._changed = {*self._changed, *also}, set()
+        """Bring one step's worth of what has changed into line. `is_settled` tells if that was all."""
         if self._regrouped and self._enforcer:
             workloads = [tenant.workload for tenant in self.tenants.values()]
-            due |= self.tenants.keys() if self._enforcer.replan(self.policy, workloads) else set()
+            if self._enforcer.replan(self.policy, workloads):
+                self._changed |= dict.fromkeys(self.tenants)
         self._regrouped, now = False, clock()
+        due = {*islice(self._changed, CHANGES_PER_STEP), *also}
+        for key in due:
+            self._changed.pop(key, None)
         visited = [self.tenants[key] for key in due if key in self.tenants]
         for tenant in visited:
             if self._enforcer:
@@ -123,7 +135,8 @@ class Keeper:
         self._turns.rotate(-VISITS_PER_TICK)
         turn = [self._turns[index] for index in range(min(VISITS_PER_TICK, len(self._turns)))]
         looks, self._looks = self._looks, {key: left - 1 for key, left in self._looks.items() if left > 1}
-        self.settle([*turn, *looks])
+        self._changed |= dict.fromkeys(looks)
+        self.settle(turn)
         if self._has_leftovers and self._enforcer:
             self._enforcer.release_all_but(self.tenants.values())
         self._has_leftovers = False
@@ -140,7 +153,7 @@ class Keeper:
         """Limits and priorities stay. A squeeze that nobody adjusts would starve offline work for good."""
         if self._enforcer:
             self._enforcer.squeeze(clock(), list(self.tenants.values()), None, 0)
-            self.settle()  # A predecessor's squeeze may not have been looked at yet.
+            self.settle(list(self.tenants))  # A predecessor's squeeze may not have been looked at yet.
         self._save(clock())
 
     def measurements(self) -> list[Measurement]:

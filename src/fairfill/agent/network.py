@@ -94,7 +94,7 @@ class NetworkQos:
                     self._changed.clear()
                     pause = SECOND
                 else:  # Look again soon after a change or a fault, and then less often.
-                    pause = min(2 * pause, READ_BACK_INTERVAL)
+                    pause = min(4 * pause, READ_BACK_INTERVAL)
                 try:
                     rates = self._reconcile(netlink, shaper, wish)
                     if rates and wish.policy and self._seen:
@@ -105,7 +105,8 @@ class NetworkQos:
                     if self._seen:
                         self._seen, self._online, pause = {}, {}, SHORTEST_INTERVAL
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), pause / SECOND)
+                    async with asyncio.timeout(pause / SECOND):
+                        await self._changed.wait()
 
     def reset(self) -> None:
         with closing(Netlink()) as netlink:
@@ -169,7 +170,7 @@ class NetworkQos:
         interval = max(interval, SHORTEST_INTERVAL)
         end = time.monotonic_ns() + span
         while not self._changed.is_set() and (now := time.monotonic_ns()) < end:
-            if now - self._measured_at >= interval:
+            if now - self._measured_at >= interval - SHORTEST_INTERVAL // 2:  # A timer may be early.
                 self._adjust(netlink, shaper, rates, now)
             await asyncio.sleep(SHORTEST_INTERVAL / SECOND)
 

@@ -186,7 +186,7 @@ class NodeAgent:
         self._changed.set()
 
     def _cgroup_changed(self, parent: str, child: str) -> None:
-        self._keeper.touch_groups((parent, child))
+        self._keeper.touch_groups({parent, child})
         self._changed.set()
 
     async def _follow_changes(self) -> None:
@@ -201,6 +201,7 @@ class NodeAgent:
             # A container may have come between the look at its pod and the start of the watch.
             if watched := self._cgroup_events.follow(keeper.tree, keeper.groups_to_watch()):
                 keeper.touch_groups(watched)
+            if not keeper.is_settled:
                 self._changed.set()
             network = keeper.policy.network if Control.NETWORK_QOS in keeper.policy.controls else None
             bandwidth = self._node.metadata.annotations.get(BANDWIDTH_ANNOTATION)
@@ -235,6 +236,8 @@ class NodeAgent:
         if Control.LENDING not in keeper.policy.controls and self._config.current and self._has_lent:
             evictions += keeper.governor.recall(clock(), self._borrowers())
         self._ticked.set()
+        if not keeper.is_settled:
+            self._changed.set()
         for eviction in evictions:
             self._spawn(self._evict(eviction))
         if self._reporter and (evictions or paused != keeper.governor.paused):

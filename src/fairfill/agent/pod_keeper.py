@@ -1,7 +1,7 @@
 """A keeper for a Kubernetes node: finds the pods' cgroups, and measures them together."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Set
 from pathlib import Path
 
 from fairfill.agent.capabilities import within_rights, without_pods
@@ -50,7 +50,7 @@ class PodKeeper(Keeper):
         pods = (tenant.group for tenant in self.tenants.values() if tenant.housed)
         return {self.kubepods.top, *self.kubepods.tiers.values(), *pods}
 
-    def touch_groups(self, groups: Sequence[str]) -> None:
+    def touch_groups(self, groups: Set[str]) -> None:
         for key, tenant in self.tenants.items():
             if tenant.group in groups:
                 self.touch(key)

@@ -49,9 +49,10 @@ def agent(
       fairfill agent --node worker-1 --config colocation.json
       fairfill agent --node worker-1 --reset
     """
-    import asyncio
     import logging
     import re
+
+    import uvloop
 
     from fairfill.agent.main import reset_node, run_agent
     from fairfill.agent.options import Options
@@ -105,4 +106,4 @@ def agent(
         token_file=token_file,
     )
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(reset_node(options) if reset else run_agent(options))
+    uvloop.run(reset_node(options) if reset else run_agent(options))

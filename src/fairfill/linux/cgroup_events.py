@@ -21,21 +21,21 @@ class CgroupEvents:
         except OSError as error:
             log.warning("new cgroups will be seen late; raise fs.inotify.max_user_instances: %s", error)
 
-    def follow(self, tree: Tree, groups: Set[str]) -> list[str]:
+    def follow(self, tree: Tree, groups: Set[str]) -> set[str]:
         """Watch these and no others. Returns those that are newly watched."""
         if self._inotify is None:
-            return []
+            return set()
         for group in self._watches.keys() - groups:
             watch = self._watches.pop(group)
             del self._groups[watch]
             with suppress(OSError):
                 self._inotify.rm_watch(watch)
-        added = []
+        added = set()
         for group in groups - self._watches.keys():
             with suppress(OSError):
                 watch = self._inotify.add_watch(tree.cpu + group, Mask.CREATE | Mask.DELETE | Mask.ONLYDIR)
                 self._watches[group], self._groups[watch] = watch, group
-                added.append(group)
+                added.add(group)
         return added
 
     async def run(self, on_change: Callable[[str, str], object]) -> None:
