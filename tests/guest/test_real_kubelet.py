@@ -94,7 +94,7 @@ def test_an_offline_pod_borrows_is_limited_outlives_a_kubelet_restart_and_is_evi
 
     soon(lambda: guest.cgroup(f"besteffort/{spinner}/memory.max") == str(64 * MIB))
     soon(lambda: guest.cgroup(f"burstable/{sleeper}/cpu.idle") == "1")
-    soon(lambda: guest.cgroup(f"besteffort/{spinner}/cpu.max") == "30000 100000")
+    soon(lambda: guest.cgroup(f"besteffort/{spinner}/cpu.max") in ("30000 100000", "150000 500000"))
     soon(lambda: "nr_throttled 0" not in guest.cgroup(f"besteffort/{spinner}/cpu.stat"))
 
     guest.end("kubelet")

@@ -85,8 +85,8 @@ class Scratch:
     def start(self, group, script, oom_score=None, **options):
         """Runs a shell script in the group, and returns once it is there."""
         join = "".join(f"echo 0 > '{root}{group}/cgroup.procs'\n" for root in self.roots)
-        if oom_score is not None:
-            join += f"echo {oom_score} > /proc/self/oom_score_adj\n"
+        if oom_score is not None:  # First, or a running agent could take the inherited one for the original.
+            join = f"echo {oom_score} > /proc/self/oom_score_adj\n{join}"
         process = subprocess.Popen(
             ["sh", "-ec", f"{join}echo\n{script}"], stdout=subprocess.PIPE, text=True, **options
         )
