@@ -87,11 +87,12 @@ def one_round(node, seed, service_class, hog_class, quiet):
     pods.append(node.add(sized_pod("hogs", hog_class, offline=True, **HOGS[hog_class])))
     for _ in range(2 * CPUS):
         scratch.start(pods[-1].main, SPIN)
-    yield "Kubernetes' own weights", measure(service, seed)
+    # This comes first, as an agent that has just seen the service suffer squeezes for some seconds.
     switch(node, on=True)
-    if hog_class != "Guaranteed":  # The agent saw the service suffer just now, and squeezes for a while.
-        eventually(lambda: scratch.quota(pods[-1].group) is None)
+    time.sleep(1)  # For its first tick, and the API server's work on the node's new status.
     yield DEFAULTS, measure(service, seed)
+    switch(node, on=False)
+    yield "Kubernetes' own weights", measure(service, seed)
     if hog_class == "BestEffort":
         switch(node, on=True, watermark="80")
         eventually(lambda: scratch.quota(pods[-1].group))
@@ -104,7 +105,6 @@ def one_round(node, seed, service_class, hog_class, quiet):
         eventually(lambda: scratch.period(limited.group) == LONG_PERIOD)
         yield "hogs at their own limit", measure(service, seed)
         node.remove(limited)
-    switch(node, on=False)
     for pod in pods:
         node.remove(pod)
 
