@@ -80,7 +80,7 @@ class LimitedConnection(HttpToolsProtocol):
         if self._timer:
             self._timer.cancel()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         for start in range(0, len(data), _PARSED_AT_ONCE):
             if self.transport.is_closing():
                 return
