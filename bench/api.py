@@ -1,7 +1,6 @@
 """Reads of workload B (5,000 applications, 50,000 allocations) over HTTP, from another process."""
 
 import asyncio
-import gc
 import json
 import multiprocessing
 import statistics
@@ -19,7 +18,6 @@ from fairfill.api.access import TokenFile
 from fairfill.cli.server import open_server, run_until_signalled
 from fairfill.cli.server_options import ServerOptions
 from fairfill.client.api import IN_PARTITION as P
-from fairfill.kube.collector import FullCollections
 
 TARGET_MS = 100
 REPEATS = 7
@@ -42,7 +40,6 @@ class InstantStarts:
 def serve(parent) -> None:
     """With the parts, loop and settings of `fairfill serve --kubernetes`."""
     sys.setswitchinterval(0.0005)
-    gc.callbacks.append(FullCollections())
     with tempfile.TemporaryDirectory() as folder:
         run_until_signalled(serve_workload(Path(folder), parent))
 

@@ -25,7 +25,8 @@ from fairfill.model.durations import MILLISECOND, MINUTE
 from fairfill.model.events import Ended
 from fairfill.model.records import Outcome
 from fairfill.model.specs import GangSpec, TaskGroup
-from fairfill.runtime.engine import Engine, tune_collector
+from fairfill.runtime.collector import tune_collector
+from fairfill.runtime.engine import Engine
 
 REPEATS = 3
 

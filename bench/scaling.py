@@ -11,7 +11,7 @@ from fairfill.model.durations import HOUR, MILLISECOND, SECOND
 from fairfill.model.events import Ended
 from fairfill.model.records import Outcome
 from fairfill.model.specs import GangSpec, TaskGroup
-from fairfill.runtime.engine import tune_collector
+from fairfill.runtime.collector import tune_collector
 
 # Each workload asks for about twice its cluster, so half of it waits for exits, which come a few to a pass.
 EXITS_PER_PASS = 20

@@ -5,7 +5,6 @@ about the rate that an API server can bind.
 """
 
 import asyncio
-import gc
 import sys
 import tempfile
 import time
@@ -16,11 +15,10 @@ import psutil
 
 from bench._report import report
 from bench._workloads import NOW, application, nodes, queue_file
-from fairfill.kube.collector import FullCollections
 from fairfill.model.durations import SECOND
 from fairfill.model.events import Ended
 from fairfill.model.records import Outcome
-from fairfill.runtime.engine import tune_collector
+from fairfill.runtime.collector import tune_collector
 from tests.support.api_site import Site
 from tests.support.paper_churn import one_round
 from tests.support.paper_cluster import paper_cluster, run_without_waiting
@@ -104,7 +102,6 @@ ROWS = {"kubernetes": through_the_driver, "ledger": through_the_ledger}
 
 if __name__ == "__main__":
     tune_collector()
-    gc.callbacks.append(FullCollections())
     minutes = next((int(word) for word in sys.argv[1:] if word.isdecimal()), 60)
     for row in [word for word in sys.argv[1:] if not word.isdecimal()] or ROWS:
         ROWS[row](minutes)

@@ -75,7 +75,7 @@ def test_a_namespaces_gangs_wait_their_turn_once_they_declare_too_many_members(m
 def test_old_objects_are_walked_again_only_once_memory_has_grown():
     program = """
 import gc, sys
-from fairfill.kube.collector import FullCollections
+from fairfill.runtime.collector import tune_collector
 
 def full_collections_while(work):
     before = gc.get_stats()[2]["collections"]
@@ -94,8 +94,7 @@ def leave_cycles():
         cycle = [[] for _ in range(1000)]
         cycle.append(cycle)
 
-gc.set_threshold(100)
-gc.callbacks.append(FullCollections())
+tune_collector(young=100)
 books = [[number] for number in range(50_000)]
 gc.collect()
 blocks = sys.getallocatedblocks()

@@ -1,7 +1,6 @@
 """Wires a server to a Kubernetes cluster."""
 
 import asyncio
-import gc
 import logging
 import os
 import re
@@ -22,7 +21,6 @@ from fairfill.cli.server_options import ServerOptions
 from fairfill.client.jobs import ApiAddress, Locate, Request
 from fairfill.config.builtin import KUBERNETES
 from fairfill.kube.access import ClusterAccess
-from fairfill.kube.collector import FullCollections
 from fairfill.kube.driver import KubernetesDriver
 from fairfill.kube.lease import Lease
 from fairfill.kube.metrics import DriverMetrics
@@ -61,7 +59,6 @@ def serve_kubernetes(
     if yunikorn_url and not yunikorn_url.startswith(("http://", "https://")):
         raise UserError(f"--yunikorn-url {yunikorn_url!r}: write a URL, such as http://yunikorn-service:9080")
     sys.setswitchinterval(0.0005)  # By default a pod could wait 5 ms at a time for the ledger's thread.
-    gc.callbacks.append(FullCollections())
     with claim_state(options.state, private=True) as claim:
         run_until_signalled(_serve(options, claim, _Settings(names, namespace, shadow, yunikorn_url)))
 

@@ -22,7 +22,8 @@ from fairfill.ledger.store import Ledger
 from fairfill.model.access import Access
 from fairfill.model.errors import UserError
 from fairfill.model.events import Recalled, Reconfigured
-from fairfill.runtime.engine import Engine, tune_collector
+from fairfill.runtime.collector import tune_collector
+from fairfill.runtime.engine import Engine
 from fairfill.runtime.recorder import LedgerRecorder
 from fairfill.web.pages import page_routes
 

@@ -1,7 +1,6 @@
 """The one writer of the core: events in, decisions to the driver, journals to the ledger."""
 
 import asyncio
-import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -21,12 +20,6 @@ DECISIONS_PER_STEP = 1000
 HEARTBEAT = 5 * SECOND
 
 Observer = Callable[[Sequence[Event], Sequence[Decision], Journal], None]
-
-
-def tune_collector() -> None:
-    """The books are many long-lived objects, which frequent collections would walk again and again."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
 
 
 class Driver(Protocol):
