@@ -4,7 +4,8 @@ Rolling up changes no report: whatever is not yet marked `rolled` is read row by
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, false, select, tuple_
@@ -28,10 +29,13 @@ from fairfill.ledger.tallies import (
     decode_tally,
     idle_rates,
     measured_rates,
+    total_of,
 )
 from fairfill.model.records import AppState
 
 _interval, _app = intervals.c, applications.c
+# An account, a label's value or set, an instance type, a tick and a tally.
+_Line = tuple[Any, ...]
 
 
 def interval_query(*keys: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
@@ -114,36 +118,39 @@ def _add_to_sums(connection: Connection, sheet: Sheet) -> None:
     lines_of = labels.lines_of(connection, {set_id for (_, set_id), _, _ in sheet})
 
     # Each step sums what the next would otherwise add several times.
-    parts = {series.BY_ACCOUNT_AND_LABELS: sheet}
-    parts[series.BY_ACCOUNT] = _merged(sheet, lambda account, _: (account, 0))
-    parts[series.BY_POOL_AND_LABELS] = pooled = _merged(sheet, lambda account, ids: (pool_of[account], ids))
-    parts[series.BY_POOL] = _merged(pooled, lambda pool, _: (pool, 0))
-    for (set_id, instance_type, tick), tally in _merged(pooled, lambda _, set_id: set_id).items():
+    lines = [(*line, instance_type, tick, tally) for (line, instance_type, tick), tally in sheet.items()]
+    pooled = _merged((pool_of[account], *rest) for account, *rest in lines)
+    labelled: dict[series.Series, list[_Line]] = defaultdict(list)
+    for _, set_id, *rest in _merged((0, *rest) for _, *rest in pooled):
         for key, value in lines_of[set_id]:
-            part = parts.setdefault(series.by_label(key), defaultdict(Tally))
-            part[(0, value), instance_type, tick].add(tally)
+            labelled[series.by_label(key)].append((0, value, *rest))
+    parts: dict[series.Series, Iterable[_Line]] = {
+        series.BY_ACCOUNT_AND_LABELS: lines,
+        series.BY_ACCOUNT: ((account, 0, *rest) for account, _, *rest in lines),
+        series.BY_POOL_AND_LABELS: pooled,
+        series.BY_POOL: ((pool, 0, *rest) for pool, _, *rest in pooled),
+        **labelled,
+    }
     for which, part in parts.items():
         for chunk in rows.in_chunks(_buckets(which, part)):
             _add_to_buckets(connection, dict(chunk))
 
 
-def _merged(sheet: Sheet, line_of: Callable[[int, int], Any]) -> Sheet:
-    merged: Sheet = defaultdict(Tally)
-    for (line, instance_type, tick), tally in sheet.items():
-        merged[line_of(*line), instance_type, tick].add(tally)
-    return merged
+def _merged(lines: Iterable[_Line], first_of: Callable[[int], int] = int) -> list[_Line]:
+    """A tally that meets no other is shared and not copied, so nothing may be added to one."""
+    found: dict[tuple[int, int, str, int], list[Tally]] = defaultdict(list)
+    for account, value, instance_type, tick, tally in lines:
+        found[account, value, instance_type, first_of(tick)].append(tally)
+    return [(*key, tallies[0] if len(tallies) == 1 else total_of(tallies)) for key, tallies in found.items()]
 
 
-def _buckets(which: series.Series, sheet: Sheet) -> Iterator[tuple[tuple[Any, ...], Tally]]:
+def _buckets(which: series.Series, lines: Iterable[_Line]) -> Iterator[tuple[tuple[Any, ...], Tally]]:
     for level in which.levels:
-        firsts = {tick: series.bucket(level, tick)[0] for tick in {tick for _, _, tick in sheet}}
-        coarser: Sheet = defaultdict(Tally)
-        for (line, instance_type, tick), tally in sheet.items():
-            coarser[line, instance_type, firsts[tick]].add(tally)
-        for (line, instance_type, tick), tally in coarser.items():
-            yield (which.id, level, tick, *line, instance_type), tally
+        coarser = _merged(lines, cache(lambda tick, level=level: series.bucket(level, tick)[0]))
+        for account, value, instance_type, tick, tally in coarser:
+            yield (which.id, level, tick, account, value, instance_type), tally
         if level <= series.NESTED:
-            sheet = coarser
+            lines = coarser
 
 
 def _add_to_buckets(connection: Connection, additions: dict[tuple[Any, ...], Tally]) -> None:
@@ -154,6 +161,7 @@ def _add_to_buckets(connection: Connection, additions: dict[tuple[Any, ...], Tal
         if key in stored:
             tally = decode_tally(stored[key])
             tally.add(additions[key])
-        tally.rates = {meter: rate for meter, rate in tally.rates.items() if rate}
+        if not all(tally.rates.values()):
+            tally.rates = {meter: rate for meter, rate in tally.rates.items() if rate}
         changed.append((*key, bool(tally.rates), rows.encode(tally)))
     bulk.upsert(connection, sums, changed, "true")

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from fairfill.ledger.rows import decode_shape
 from fairfill.model.resources import LENT, MEMORY, VCORE
@@ -51,6 +52,14 @@ class Tally(Struct, array_like=True, omit_defaults=True, gc=False):
         self.offsets[meter] = self.offsets.get(meter, 0) + offset
         if rate:
             self.rates[meter] = self.rates.get(meter, 0) + rate
+
+
+def total_of(tallies: Sequence[Tally]) -> Tally:
+    first, *others = tallies
+    total = replace(first, offsets=first.offsets.copy(), rates=first.rates.copy())
+    for tally in others:
+        total.add(tally)
+    return total
 
 
 decode_tally = json.Decoder(Tally).decode
