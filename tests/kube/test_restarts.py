@@ -9,6 +9,7 @@ from fairfill.model.durations import SECOND
 from tests.support.kube_objects import eventually, member, node
 from tests.support.kube_server import KubeServer
 from tests.support.queue_files import queue_file
+from tests.support.server import Server
 
 Y = "yunikorn.apache.org/"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/fairfill"
@@ -95,6 +96,24 @@ def test_when_the_history_is_gone_too_all_use_up_to_the_last_record_is_billed(wo
         assert "get estimated ends" in server.log
 
 
+def test_forgetting_the_flag_for_kubernetes_does_not_end_a_clusters_applications(work, tmp_path):
+    work.add_nodes(node("n"))
+    work.create(member("runs", "runs"))
+    with KubeServer(tmp_path, work.cluster.kubeconfig) as server:
+        work.until_bound("runs")
+        eventually(lambda: server.app("runs")["applicationState"] == "Running")
+        run = server.app("runs")["run"]
+        server.stop()
+
+        local = Server(tmp_path)
+        local.launch()
+        assert local.process.wait(60) == 1
+        assert "has unfinished applications of the Kubernetes cluster at" in server.log
+
+        app = server.start().app("runs")
+        assert (app["run"], app["applicationState"], len(app["tasks"])) == (run, "Running", 1)
+
+
 def test_quotas_outlive_their_configmap(work, tmp_path):
     def complaint():
         check = server.health()["Queue file"]
@@ -177,11 +196,15 @@ def test_taking_over_from_yunikorn_keeps_its_queues_pods_and_gangs(work, tmp_pat
 
 
 def test_a_server_that_cannot_work_says_why_and_exits(cluster, tmp_path):
-    def last_words(kubeconfig):
-        server = KubeServer(tmp_path, kubeconfig).launch()
+    def last_words(kubeconfig, *flags):
+        server = KubeServer(tmp_path, kubeconfig, *flags).launch()
         assert server.process.wait(60) == 1
         assert "Traceback" not in server.log
         return server.log.rpartition("fairfill: ")[2]
+
+    assert "yunikron: the cluster has no such namespace" in last_words(
+        cluster.kubeconfig, "--namespace", "yunikron"
+    )
 
     bad_queues = {
         "metadata": {"name": "yunikorn-configs"},

@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from fairfill.ledger.rows import Measured
-from fairfill.ledger.store import FencedError, Ledger
+from fairfill.ledger.store import FencedError, Ledger, Site
 from fairfill.model.durations import DAY, HOUR, NEVER, SECOND
+from fairfill.model.errors import UserError
 from fairfill.model.events import PastRun, Restored
 from fairfill.model.records import AppState, Journal, Measurement, Outcome
 from fairfill.model.search import EVERYTHING, AppFilter, Sort
@@ -65,6 +66,21 @@ def test_a_deposed_leader_can_write_no_more(ledger, place):
         successor.write([job(1, 0, 2 * HOUR)])
 
     assert ledger.runs("app-1")[0].finished == 2 * HOUR
+
+
+def test_unfinished_work_is_not_taken_over_from_another_site(ledger, place):
+    ledger.write([job(1, 0, HOUR)])
+    ledger.take_over(Site("east", "https://east"))
+    ledger.write([job(2, HOUR, None)])
+    with Ledger.open(*place) as other:
+        for stranger in Site(), Site("west", "https://west"):
+            with pytest.raises(UserError, match="applications of the Kubernetes cluster at https://east,"):
+                other.take_over(stranger)
+        ledger.write([job(3, 0, HOUR)])  # The rightful server is not shut out.
+
+        moved, rebuilt = Site("east", "https://tunnel"), Site("rebuilt", "https://tunnel")
+        assert other.take_over(moved).restored == other.take_over(rebuilt).restored != []
+        assert other.take_over(Site(), adopt=True).restored == other.take_over(Site()).restored
 
 
 def test_a_reused_id_is_a_new_run(ledger):

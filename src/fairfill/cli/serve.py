@@ -27,6 +27,9 @@ def serve(
     ] = None,
     prices: Annotated[Path | None, _option("Prices for usage reports.", "FILE")] = None,
     keep_tasks: Annotated[str | None, _option("Drop older task detail; totals stay.", "DURATION")] = None,
+    adopt_ledger: Annotated[
+        bool, _option("Take over another cluster's ledger, ending its work.", None, "--adopt-ledger")
+    ] = False,
     cpu: Annotated[str | None, _option("One machine: offer this many cores, not all.", "N")] = None,
     memory: Annotated[str | None, _option("One machine: offer this much memory, not all.", "SIZE")] = None,
     grace: Annotated[str | None, _option("One machine: from SIGTERM to SIGKILL (10s).", "DURATION")] = None,
@@ -86,6 +89,7 @@ def serve(
         database=database,
         prices=prices,
         keep_tasks=None if keep_tasks is None else duration_option("--keep-tasks", keep_tasks),
+        adopt_ledger=adopt_ledger,
     )
     if kubernetes:
         from fairfill.cli.serve_kubernetes import serve_kubernetes

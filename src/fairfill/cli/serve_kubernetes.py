@@ -24,11 +24,13 @@ from fairfill.kube.access import ClusterAccess
 from fairfill.kube.driver import KubernetesDriver
 from fairfill.kube.lease import Lease
 from fairfill.kube.metrics import DriverMetrics
+from fairfill.kube.namespaces import namespace_uid
 from fairfill.kube.queue_maps import QueueMaps
 from fairfill.kube.shadow import Comparison, ShadowDriver
 from fairfill.kube.view import ClusterView, all_synced
 from fairfill.kubeclient.api import Api, ApiError, connect
 from fairfill.ledger.database import LedgerError
+from fairfill.ledger.store import Site
 from fairfill.local.claim import Claim, claim_state
 from fairfill.local.listener import Listener
 from fairfill.local.owners import Owner
@@ -71,7 +73,7 @@ async def _serve(options: ServerOptions, claim: Claim, settings: _Settings) -> N
         open_server(options, KUBERNETES, ClusterAccess(api), kubernetes=True, routes=routes) as server,
     ):
         api.read_only = settings.shadow
-        await _greet(api, settings)
+        site = await _greet(api, settings)
         view = ClusterView(api, settings.names)
         server.engine.scheduler.surroundings = view.constraints
         server.backend.checks.append(
@@ -88,9 +90,9 @@ async def _serve(options: ServerOptions, claim: Claim, settings: _Settings) -> N
                 if lease is None:
                     group.create_task(view.run())
                     await all_synced(view.watches)
-                    await _take_over(server)
+                    await _take_over(server, site)
                 else:
-                    await _lead(server, lease, view, group)
+                    await _lead(server, site, lease, view, group)
                 group.create_task(_exit_when_fenced(server))
                 await server.engine.run(_driver(api, server, view, lease, settings, comparison))
         finally:
@@ -98,9 +100,10 @@ async def _serve(options: ServerOptions, claim: Claim, settings: _Settings) -> N
                 await _hand_over(server, lease)
 
 
-async def _greet(api: Api, settings: _Settings) -> None:
+async def _greet(api: Api, settings: _Settings) -> Site:
     try:
         version = await api.get("/version", dict, tries=6, timeout=5)
+        site = Site(await namespace_uid(api, "kube-system"), api.server)
     except (ApiError, ValueError) as error:
         raise UserError(f"cannot use the cluster at {api.server}: {error}") from None
     names = " or ".join(settings.names)
@@ -110,7 +113,10 @@ async def _greet(api: Api, settings: _Settings) -> None:
         version.get("gitVersion"),
         api.server,
     )
-    log.info("Each pod's user.info annotation is believed; only the chart's webhook keeps it honest")
+    log.info(
+        "Each pod's user.info annotation is believed, so keep the chart's webhook on in a shared cluster"
+    )
+    return site
 
 
 async def _answer(server: Server, request: Request, _: Owner) -> ApiAddress:
@@ -128,10 +134,16 @@ async def _follow(maps: QueueMaps, group: asyncio.TaskGroup) -> None:
     group.create_task(maps.run())
 
 
-async def _lead(server: Server, lease: Lease, view: ClusterView, group: asyncio.TaskGroup) -> None:
+async def _lead(
+    server: Server, site: Site, lease: Lease, view: ClusterView, group: asyncio.TaskGroup
+) -> None:
     won_at_once = await lease.try_to_acquire()
     group.create_task(view.run())
     if not won_at_once:
+        if not server.options.database:
+            log.warning(
+                "Without a shared --database, each server's ledger will hold only a part of the usage"
+            )
         await lease.acquire()
     log.info("Leading, with the lease %s", lease.name)
     group.create_task(lease.keep())
@@ -139,14 +151,14 @@ async def _lead(server: Server, lease: Lease, view: ClusterView, group: asyncio.
     chores = [view.recall(lease.recorded)] if lease.recorded else []
     if not won_at_once:  # The watches are older than the last leader's last bindings.
         chores += (view.pod_watch.catch_up(), view.node_watch.catch_up())
-    await asyncio.gather(*chores, _take_over(server))
+    await asyncio.gather(*chores, _take_over(server, site))
 
 
-async def _take_over(server: Server) -> None:
+async def _take_over(server: Server, site: Site) -> None:
     said = ""
     while not server.leading.is_set():
         try:
-            await server.take_over()
+            await server.take_over(site)
         except LedgerError as error:
             if str(error) != said:
                 said = str(error)

@@ -18,7 +18,7 @@ from fairfill.config.loading import BUILT_IN, LoadedConfig, load_config, parse_c
 from fairfill.config.prices import load_prices
 from fairfill.core.scheduler import Scheduler
 from fairfill.ledger.database import LedgerError
-from fairfill.ledger.store import Ledger
+from fairfill.ledger.store import ONE_MACHINE_SITE, Ledger, Site
 from fairfill.model.access import Access
 from fairfill.model.errors import UserError
 from fairfill.model.events import Recalled, Reconfigured
@@ -39,11 +39,12 @@ class Server:
     backend: Backend
     listener: Listener
     url: str
+    options: ServerOptions
     leading: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def take_over(self) -> None:
+    async def take_over(self, site: Site = ONE_MACHINE_SITE) -> None:
         """Become the ledger's one writer, and fill the books from it."""
-        recovery = await asyncio.to_thread(self.ledger.take_over)
+        recovery = await asyncio.to_thread(self.ledger.take_over, site, self.options.adopt_ledger)
         self.engine.continue_from(recovery.last_seen)
         self.engine.apply(Reconfigured(self.queue_file.current.partition), *recovery.restored)
         self.leading.set()
@@ -67,6 +68,8 @@ async def open_server(
     """The API answers inside the block, but nothing is scheduled until an engine runs."""
     queues = options.queues
     queue_file = LiveConfig(load_config(queues, builtin) if queues else parse_config(builtin, BUILT_IN))
+    if queues:
+        log.info("Loaded queues from %s", queue_file.current.source)
     prices = load_prices(options.prices) if options.prices else None
     listener = Listener(
         access=access,
@@ -84,7 +87,7 @@ async def open_server(
         backend = Backend(engine, ledger, recorder, queue_file, kubernetes, prices)
         async with serve_api(backend, listener, [*page_routes(), *routes]) as url:
             log.info("Serving the API and the pages at %s", url)
-            server = Server(engine, ledger, recorder, queue_file, backend, listener, url)
+            server = Server(engine, ledger, recorder, queue_file, backend, listener, url, options)
             async with asyncio.TaskGroup() as group:
                 chores = [group.create_task(_follow_reloads(server))]
                 if queues:
@@ -121,6 +124,7 @@ def run_until_signalled(main: Coroutine[None, None, None]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         with suppress(asyncio.CancelledError):
             await task
+        log.info("Stopped")
 
     tune_collector()
     try:

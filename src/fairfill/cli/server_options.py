@@ -19,6 +19,7 @@ class ServerOptions(NamedTuple):
     database: str | None
     prices: Path | None
     keep_tasks: int | None
+    adopt_ledger: bool = False
 
 
 def duration_option(flag: str, text: str) -> int:

@@ -9,7 +9,8 @@ from msgspec import Struct
 from fairfill.kube import names
 from fairfill.kube.asking import LONGEST_NAME, LONGEST_TEXT, shortened
 from fairfill.kube.spelling import OF_NAMESPACES, stray_keys
-from fairfill.kubeclient.objects import Meta
+from fairfill.kubeclient.api import Api
+from fairfill.kubeclient.objects import Meta, Object
 from fairfill.kubeclient.sizing import MOST_RESOURCES
 from fairfill.model.resources import VCORE, Resources, parse_amount
 
@@ -55,3 +56,15 @@ def _amounts(namespace: str, key: str, text: str | None) -> Resources | None:
     except ValueError as error:
         log.warning("namespace %s: ignoring %s: %s", namespace, key, error)
         return None
+
+
+class _Namespaces(Struct):
+    items: list[Object] | None = None
+
+
+async def namespace_uid(api: Api, name: str) -> str:
+    """Empty if there is no such namespace. We may list namespaces, but not get one."""
+    found = await api.get(
+        "/api/v1/namespaces", _Namespaces, params={"fieldSelector": f"metadata.name={name}"}
+    )
+    return found.items[0].metadata.uid if found.items else ""

@@ -1,6 +1,7 @@
 """Follows YuniKorn's two ConfigMaps, for a server that has no queue file."""
 
 import asyncio
+import logging
 from contextlib import suppress
 from functools import partial
 
@@ -9,12 +10,15 @@ import msgspec
 from fairfill.config.live import LiveConfig
 from fairfill.config.loading import BUILT_IN, CONFIGMAP_NAMES, LoadedConfig, config_from_configmaps
 from fairfill.config.problems import ConfigError, Problem
+from fairfill.kube.namespaces import namespace_uid
 from fairfill.kubeclient.api import Api
 from fairfill.kubeclient.objects import ConfigMap
 from fairfill.kubeclient.watch import Mirror
 from fairfill.ledger.database import LedgerError
 from fairfill.ledger.store import Ledger
 from fairfill.model.errors import UserError
+
+log = logging.getLogger(__name__)
 
 # One `helm upgrade` changes both maps, and the state in between is nobody's intention.
 SETTLE_SECONDS = 0.2
@@ -25,7 +29,7 @@ class QueueMaps:
     """The last good maps are kept in the ledger, because a replica's state folder may go with its pod."""
 
     def __init__(self, api: Api, namespace: str, live: LiveConfig, ledger: Ledger) -> None:
-        self._live, self._namespace, self._ledger = live, namespace, ledger
+        self._api, self._namespace, self._live, self._ledger = api, namespace, live, ledger
         self._note = f"queue maps in {namespace}"
         self._good: asyncio.Queue[bytes] = asyncio.Queue()  # Still to be kept.
         self._changed = asyncio.Event()
@@ -43,6 +47,14 @@ class QueueMaps:
         await self._reload()
         if self._live.current is builtin and self._live.error:
             raise UserError(self._live.error)
+        if self._live.current.source == BUILT_IN:
+            if not await namespace_uid(self._api, self._namespace):
+                raise UserError(f"--namespace {self._namespace}: the cluster has no such namespace")
+            log.warning(
+                "There are no queues in the ConfigMap %s/%s, so each namespace gets a queue of its name",
+                self._namespace,
+                CONFIGMAP_NAMES[-1],
+            )
 
     async def run(self) -> None:
         await asyncio.gather(self._follow(), self._keep())
@@ -76,7 +88,8 @@ class QueueMaps:
                 Problem(
                     f"{self._namespace}/{CONFIGMAP_NAMES[-1]}",
                     cause="is gone or holds no queues, and the built-in ones have no quotas or ACLs",
-                    fix="put the queues back; to drop them on purpose, write a queues.yaml with only a root",
+                    fix="put the queues back under the key queues.yaml, or write the built-in ones there "
+                    "from docs/kubernetes.md",
                 )
             )
         return loaded

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, json
 from sqlalchemy import BigInteger, Connection, bindparam, case, func, select, tuple_
 
 from fairfill.ledger import bulk, finding, reports, rollups, writing
@@ -13,6 +13,7 @@ from fairfill.ledger.database import Database, LedgerError
 from fairfill.ledger.rows import Measured, TaskRecord
 from fairfill.ledger.schema import applications, details, head, notes, samples
 from fairfill.model.durations import DAY
+from fairfill.model.errors import UserError
 from fairfill.model.events import PastRun, Restored
 from fairfill.model.records import AppRecord, AppState, Interval, Journal, Measurement
 from fairfill.model.search import EVERYTHING, AppFilter, Position, Sort
@@ -20,6 +21,7 @@ from fairfill.model.usage import Report, UsageQuery
 
 # Each transaction of upkeep holds up the recorder, so none is long.
 ROLLED_AT_ONCE = PRUNED_AT_ONCE = 5000
+_SITE = "site"
 _at, _life = (bindparam(name, type_=BigInteger) for name in ("at", "life"))
 _TURN = (
     head.update()
@@ -33,6 +35,19 @@ _TURN = (
 
 class FencedError(LedgerError):
     """Another server has taken over, so this one may never write again."""
+
+
+class Site(Struct, frozen=True):
+    """What a server schedules. A cluster that keeps either its id or its address is the same one."""
+
+    id: str = ""
+    address: str = ""
+
+    def __str__(self) -> str:
+        return f"the Kubernetes cluster at {self.address}" if self.address else "one machine"
+
+
+ONE_MACHINE_SITE = Site()
 
 
 class Recovery(Struct, frozen=True):
@@ -63,7 +78,7 @@ class Ledger:
     def close(self) -> None:
         self.database.close()
 
-    def take_over(self) -> Recovery:
+    def take_over(self, site: Site = ONE_MACHINE_SITE, adopt: bool = False) -> Recovery:
         """Become the one writer. Nothing that an earlier writer sends is stored from here on."""
         self.database.prepare_to_serve()
         with self.database.writing() as connection:
@@ -72,7 +87,22 @@ class Ledger:
             # Runs are numbered from the clock, which must not come back to one that is taken.
             last_run = connection.scalar(select(func.max(applications.c.run)))
             last_seen = last_seen if last_run is None else max(last_seen, last_run + 1)
-            return Recovery(last_seen, finding.unfinished(connection))
+            unfinished = finding.unfinished(connection)
+            if unfinished and not adopt:
+                self._check_site(connection, site)
+            bulk.upsert(connection, notes, [(_SITE, json.encode(site))], "true")
+            return Recovery(last_seen, unfinished)
+
+    def _check_site(self, connection: Connection, site: Site) -> None:
+        """We would find none of another site's work, and record it all as lost."""
+        stored = _note(connection, _SITE)
+        before = json.decode(stored, type=Site) if stored else site
+        if before.id != site.id and before.address != site.address:
+            raise UserError(
+                f"the ledger at {self.database.name} has unfinished applications of {before}, and this "
+                f"server is for {site}; check --kubernetes and KUBECONFIG, or give it a ledger of its own "
+                "with --state or --database. If that work is gone for good, add --adopt-ledger once"
+            )
 
     def write(self, journals: Iterable[Journal], measurements: Iterable[Measurement] = ()) -> None:
         batch = writing.Batch()
@@ -121,8 +151,7 @@ class Ledger:
 
     def note(self, name: str) -> bytes | None:
         with self.database.reading() as connection:
-            body: bytes | None = connection.scalar(select(notes.c.body).where(notes.c.name == name))
-        return body
+            return _note(connection, name)
 
     def past_runs(self, since: int) -> list[PastRun]:
         with self.database.reading() as connection:
@@ -180,3 +209,8 @@ class Ledger:
             if not connection.execute(_TURN, {"ours": self._epoch, "at": at, "life": longest_life}).rowcount:
                 raise FencedError(f"another server has taken over the ledger at {self.database.name}")
             yield connection
+
+
+def _note(connection: Connection, name: str) -> bytes | None:
+    body: bytes | None = connection.scalar(select(notes.c.body).where(notes.c.name == name))
+    return body
