@@ -177,6 +177,13 @@ def test_damage_deep_in_the_file_fails_the_read_the_health_check_and_a_backup(st
     assert list(tmp_path.iterdir()) == [state]
 
 
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_a_database_that_cannot_hold_every_name_is_refused(tmp_path, postgres, encoding):
+    postgres.start()
+    with pytest.raises(LedgerError, match=f"has the encoding {encoding}"):
+        Ledger.open(tmp_path, postgres.new_database(encoding))
+
+
 def test_commands_make_no_ledger_where_there_is_none(tmp_path):
     with pytest.raises(UserError, match="there is no ledger at"):
         run("backup", tmp_path / "backup", state=tmp_path / "mistyped")

@@ -63,10 +63,10 @@ class Postgres:
             self._process.wait()
             self._process = None
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         name = next(self._names)
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
         return self._url(name)
 
     def _url(self, name):

@@ -67,7 +67,8 @@ def check(
 
     with _backup(file) if file else _existing(state, database) as ledger:
         upkeep.check(ledger.database)
-        print(f"The ledger at {ledger.database.name} is sound, with {_finished(ledger)}.")
+        verdict = "is sound" if ledger.database.path else "answers (its pages are PostgreSQL's to check)"
+        print(f"The ledger at {ledger.database.name} {verdict}, with {_finished(ledger)}.")
 
 
 @app.command()

@@ -24,6 +24,7 @@ FILE_NAME = "ledger.sqlite"
 # A server that vanishes without closing its connections is noticed within about ten seconds.
 _POSTGRES_DEFAULTS = {
     "application_name": "fairfill",
+    "client_encoding": "UTF8",
     "connect_timeout": "5",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
@@ -36,7 +37,7 @@ _END_OTHER_WRITERS = """
 """
 _DAMAGE_CODES = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002")
 _FULL_CODES = ("SQLITE_FULL", "53100")
-_RESTORE = "restore a backup with `fairfill ledger restore`"
+_RESTORE = "restore a sound backup with `fairfill ledger restore`"
 
 
 class LedgerError(UserError):
@@ -80,7 +81,10 @@ class Database:
             try:
                 path.stat()  # From Python 3.14, `exists` would take a lack of permission for absence.
             except (FileNotFoundError, NotADirectoryError):
-                raise LedgerError(f"there is no ledger at {path}; `fairfill serve` starts one") from None
+                raise LedgerError(
+                    f"there is no ledger at {path}; `fairfill serve` starts one, "
+                    "and --database names one in PostgreSQL"
+                ) from None
             if not os.access(path, os.R_OK):
                 raise LedgerError(f"the ledger at {path} belongs to another user")
             return cls(_sqlite_engine(path), str(path), path)._checked(create)
@@ -171,6 +175,7 @@ class Database:
     def _checked(self, create: bool) -> "Database":
         try:
             with self.reading() as connection:
+                self._check_encoding(connection)
                 self.format = self._format(connection)
             if self.format == 0 and not create:
                 raise LedgerError(f"there is no ledger at {self.name}; `fairfill serve` starts one")
@@ -180,6 +185,13 @@ class Database:
             self.close()
             raise
         return self
+
+    def _check_encoding(self, connection: Connection) -> None:
+        if not self.path and (found := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
+            raise LedgerError(
+                f"the database {self.name} has the encoding {found}, which cannot hold every name; "
+                "make one with `createdb --encoding UTF8 --template template0 NAME`"
+            )
 
     def _format(self, connection: Connection) -> int:
         tables = inspect(connection).get_table_names()
@@ -215,7 +227,7 @@ def explained(name: object) -> Iterator[None]:
         if code.startswith(_DAMAGE_CODES):
             raise DamagedError(name, message) from error
         if code in _FULL_CODES:
-            raise LedgerError(f"the disk of the ledger at {name} is full; free some space") from error
+            raise LedgerError(f"the disk that holds {name} is full; free some space") from error
         raise LedgerError(f"the ledger at {name} cannot be used: {message}") from error
 
 
