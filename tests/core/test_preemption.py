@@ -139,6 +139,15 @@ def test_a_disruption_budget_limits_evictions(cluster):
     assert database.evicted == 1
 
 
+def test_a_task_is_told_which_budget_keeps_it_from_preempting(cluster):
+    cluster.given(OWNER_OF_TWO, surroundings=Neighbours(budgets={"db": 0}))
+    cluster.submit("b", tasks=4, labels={"app": "db"})
+    owner = cluster.submit("a")
+    cluster.advance("10m")
+
+    assert "since the disruption budget db protects some" in owner.why_waiting
+
+
 def test_a_refused_eviction_moves_on_to_another_victim(cluster):
     cluster.given(OWNER_OF_TWO, cpu=2, grace="10s")
     borrower, owner = cluster.submit("b", tasks=2), cluster.submit("a")

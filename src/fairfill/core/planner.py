@@ -1,6 +1,5 @@
 """One preemptor's plan: evict on paper, place all its members, then hand back whoever was not needed."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from heapq import heappop, heappush, heapreplace
@@ -10,7 +9,7 @@ from fairfill.core.books import Books, Trial
 from fairfill.core.nodes import Fit, Node
 from fairfill.core.queues import Queue
 from fairfill.core.spaces import Space
-from fairfill.core.victims import Candidates, Cost, Toll, Victim, budgets_of, total_cost
+from fairfill.core.victims import Candidates, Cost, Evictions, Toll, Victim, budgets_of, total_cost
 from fairfill.core.work import Task
 from fairfill.model.surroundings import NodeJudge
 
@@ -23,10 +22,10 @@ Taken = dict[Victim, list[Node]]  # Unbooked victims, with the node that each of
 class Planner:
     """Serves one line for one pass, so that what it learns about each node is used for every task."""
 
-    def __init__(self, books: Books, candidates: Candidates, evictions: Counter[str]) -> None:
+    def __init__(self, books: Books, candidates: Candidates, evictions: Evictions) -> None:
         self.candidates = candidates
         self._books = books
-        self._evictions = evictions  # By disruption budget, of the tasks that are leaving.
+        self._evictions = evictions
         self._options: dict[tuple[Fit, str], tuple[list[tuple[Cost, int, Node]], Iterator[Node]]] = {}
         self._under_quota: dict[Queue, list[Victim]] = {}
         self._serials = count()

@@ -1,6 +1,5 @@
 """Decides who preempts and when: for a guarantee, a priority, a required node or a lowered maximum."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from math import inf
@@ -13,7 +12,16 @@ from fairfill.core.planner import Planner, Taken, reprieve
 from fairfill.core.promises import Promises
 from fairfill.core.queues import Queue
 from fairfill.core.timers import Ration
-from fairfill.core.victims import Candidates, Exposure, Toll, Victim, budgets_of, entitling_queues, exposures
+from fairfill.core.victims import (
+    Candidates,
+    Evictions,
+    Exposure,
+    Toll,
+    Victim,
+    budgets_of,
+    entitling_queues,
+    exposures,
+)
 from fairfill.core.work import App, GangState, Task
 from fairfill.model.decisions import Evict
 from fairfill.model.durations import NEVER, SECOND, format_duration
@@ -40,7 +48,7 @@ class Preemption:
         self._taken: Taken = {}
         self._over_quota: Taken = {}
         self._causes: dict[Victim, str] = {}
-        self._evictions: Counter[str] = Counter()
+        self._evictions = Evictions()
         self._doomed_gangs: set[App] = set()
 
     def configure(self, config: PartitionConfig) -> None:
@@ -113,7 +121,8 @@ class Preemption:
             return "it may not preempt, since it would take its queue over its guarantee" if is_over else ""
         if self._books.now < task.waiting_since + queue.policy.preemption_delay:
             return f"it may preempt once it has waited {format_duration(queue.policy.preemption_delay)}"
-        return "no task that it may preempt would make room for it"
+        spared = task.app.barred_by and f", since the disruption budget {task.app.barred_by} protects some"
+        return f"no task that it may preempt would make room for it{spared}"
 
     def _wake_at(self, moment: int) -> None:
         self.due_at = min(self.due_at, moment)
@@ -173,7 +182,7 @@ class Preemption:
         """Room that is about to be free is used before anyone else is evicted."""
         books, leaving = self._books, self._promises.leaving
         self._steps += 10 * len(leaving)
-        self._evictions = Counter(name for name, _ in budgets_of(books, leaving))
+        self._evictions = Evictions(name for name, _ in budgets_of(books, leaving))
         self._reopen_unsent()
         away = [(task, books.unbook(task)) for task in leaving]
         yield
@@ -206,6 +215,7 @@ class Preemption:
                 self._wake_at(books.now)
                 return
             task = line.front
+            task.app.barred_by = ""
             pinned = bool(task.spec.required_node)
             # Only in its own queue can a task meet others of its application.
             key = (
@@ -223,8 +233,10 @@ class Preemption:
                     return
                 candidates = Candidates(books, exposed, key[0], patient=not pinned)
                 planner = planners[key] = Planner(books, candidates, self._evictions)
+            self._evictions.barred_by = ""
             victims = planner.plan(task)
             if victims is None:
+                task.app.barred_by = self._evictions.barred_by
                 self._steps += 2 * planner.candidates.steps
                 self._wake_at(planner.candidates.next_ripe)
                 return

@@ -89,10 +89,16 @@ def exposures(books: Books, task: Task, entitling: tuple[Queue, ...]) -> dict[Qu
     return found
 
 
+class Evictions(Counter[str]):
+    """By disruption budget, of the tasks that are leaving."""
+
+    barred_by = ""  # The last budget that kept a victim from being taken.
+
+
 class Toll:
     """Victims taken on paper, checked against guarantees and disruption budgets."""
 
-    def __init__(self, books: Books, evictions: Counter[str]) -> None:
+    def __init__(self, books: Books, evictions: Evictions) -> None:
         self._books = books
         self._evictions = evictions
         self._taken: dict[Queue, int] = {}
@@ -110,6 +116,7 @@ class Toll:
             for name, allowed in budgets_of(self._books, victim.tasks):
                 disrupted[name] = disrupted.get(name, 0) + 1
                 if disrupted[name] + self._evictions[name] > allowed:
+                    self._evictions.barred_by = name
                     return False
             self._disrupted = disrupted
         for queue in victim.guarded_by:

@@ -118,6 +118,7 @@ class App:
     idle_since: int = 0
     open_until: int = 0
     last_failure: str = ""
+    barred_by: str = ""  # A disruption budget that stood in the way when it last tried to preempt.
     rejected: bool = False
     view: AppView | None = None
 
