@@ -133,10 +133,12 @@ def test_gang_annotations_that_have_no_effect_draw_an_event(scheduler, work):
         member("late", "too-late", annotations=gang),
         member("misspelt", "misspelt", annotations={**gang, Y + "task-group-name": "wroker"}),
         member("minutes", "minutes", annotations={**gang, **timeout}),
+        member("key", "key", annotations={**gang, Y + "task-groups": GROUPS.replace("{", '{"zone": 1, ', 1)}),
         member("sound", "sound", annotations=gang),
     )
 
-    for name, cause in {"too-late": "first pod", "misspelt": "'wroker'", "minutes": "=10m"}.items():
+    causes = {"too-late": "first pod", "misspelt": "'wroker'", "minutes": "=10m", "key": "groups: zone"}
+    for name, cause in causes.items():
         eventually(lambda name=name, cause=cause: cause in here.events(name).get("TaskGroupsError", ""))
     eventually(lambda: "Scheduled" in here.events("sound"))
     assert "TaskGroupsError" not in here.events("sound")
@@ -146,7 +148,27 @@ def test_a_misspelt_key_draws_an_event_with_the_right_one(scheduler, work):
     work.add_nodes(node("n"))
     work.create(member("typo", "typo", annotations={Y + "task-group": GROUPS}))
 
-    assert f"mean the annotation {Y}task-groups?" in eventually(lambda: work.events("typo").get("UnknownKey"))
+    assert f"mean the annotation {Y}task-groups?" in eventually(lambda: work.events("typo").get("KeyIgnored"))
+
+
+def test_a_pod_is_told_when_it_does_not_get_the_queue_that_it_asked_for(scheduler, work):
+    work.add_nodes(node("n"))
+    work.create(member("strayed", "strayed", "root.two-coers"), member("exact", "exact", "two-cores"))
+
+    said = eventually(lambda: work.events("strayed").get("QueueIgnored"))
+    assert "sent to root.default" in said and "root.two-coers does not exist" in said
+    assert scheduler.app("strayed")["message"] in said
+    eventually(lambda: "Scheduled" in work.events("exact"))
+    assert "QueueIgnored" not in work.events("exact") and "message" not in scheduler.app("exact")
+
+
+def test_a_pod_that_has_copied_a_stand_ins_label_is_scheduled_and_not_deleted(scheduler, work):
+    work.add_nodes(node("n"))
+    copy = member("copy", "copy")
+    copy["metadata"]["labels"]["fairfill.io/stand-in"] = "true"
+    work.create(copy)
+
+    work.until_bound("copy")
 
 
 def test_commands_find_the_server_by_its_state_folder(scheduler, work):

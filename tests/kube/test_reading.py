@@ -8,7 +8,7 @@ import pytest
 from fairfill.kube import timing
 from fairfill.kube.asking import read_user
 from fairfill.kube.namespaces import read_terms
-from fairfill.kube.spelling import OF_PODS, stray_keys
+from fairfill.kube.spelling import OF_PODS, stray_keys, stray_values
 from fairfill.kube.task_groups import read_parameters, written_groups
 from fairfill.kubeclient.objects import Meta, Pod
 from fairfill.model.durations import HOUR, MILLISECOND, MINUTE, SECOND
@@ -21,11 +21,11 @@ GROUP = {"name": "a", "minMember": 2, "minResource": {"cpu": "1"}}
 
 def test_task_group_keys_match_in_any_case_and_numbers_may_be_quoted_or_not():
     text = (
-        '[{"Name": "a", "MINMEMBER": "2", "minresource": {"cpu": 0.5}, "NodeSelector": {"k": "v"}, "x": 1}]'
+        '[{"Name": "a", "MINMEMBER": "2", "minresource": {"CPU": 0.5}, "NodeSelector": {"k": "v"}, "x": 1}]'
     )
     (group,) = written_groups(text)
     assert (group.min_member, group.requests) == (2, {"cpu": "0.5"})
-    assert group.placement == {"nodeSelector": {"k": "v"}}
+    assert (group.placement, group.ignored) == ({"nodeSelector": {"k": "v"}}, ["x"])
 
 
 @pytest.mark.parametrize(
@@ -139,12 +139,31 @@ def test_the_outcome(phase, was_terminating, condition, outcome):
         ("labels", Y + "queue-name", f"mean the label {Y}queue?"),
         ("labels", "yunicorn.apache.org/queue", f"mean the label {Y}queue?"),
         ("labels", "fairfill.io/app-id", f"mean the label {Y}app-id?"),
+        ("annotations", "scheduling.x-k8s.io/pod-group", "mean the label scheduling.x-k8s.io/pod-group?"),
+        ("labels", "scheduling.x-k8s.io/podGroup", "mean the label scheduling.x-k8s.io/pod-group?"),
+        ("annotations", "scheduling.k8s.io/group-name", "mean the label scheduling.x-k8s.io/pod-group?"),
+        ("labels", "applicationID", "mean the label applicationId?"),
+        ("annotations", Y + "namespace.quota", "belongs on the namespace"),
         ("annotations", Y + "colour", "which Fairfill does not know"),
     ],
 )
 def test_a_key_that_is_never_read_is_named_with_the_nearest_that_is(kind, key, advice):
     said = stray_keys(Meta(**{kind: {key: "x"}}), OF_PODS)
     assert key in said and advice in said
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "is_ignored"),
+    [
+        ("user.info", "ann", True),
+        ("user.info", '{"username": "ann"}', True),
+        ("user.info", '{"user": "nobody"}', False),
+        ("allow-preemption", "no", True),
+        ("allow-preemption", "false", False),
+    ],
+)
+def test_a_value_that_cannot_be_read_is_named(key, value, is_ignored):
+    assert (key in "".join(stray_values(Meta(annotations={Y + key: value})))) == is_ignored
 
 
 def test_right_keys_and_other_peoples_draw_no_comment():

@@ -278,6 +278,8 @@ def test_a_mistaken_filter_does_not_pass_for_no_use(billed):
     assert "a queue needs its whole path" in usage(billed, "2026-05", "--queue", "ml").stderr
     with pytest.raises(UserError, match="there is no application 'app-99'"):
         usage(billed, "--application", "app-99")
+    with pytest.raises(UserError, match="application may be given only once"):
+        usage(billed, "--application", "app-1", "--application", "app-2")
     with pytest.raises(UserError, match="--user is empty"):
         usage(billed, "--user", "")
     with pytest.raises(UserError, match="takes no --by"):

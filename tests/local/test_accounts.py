@@ -64,6 +64,12 @@ def test_a_job_gets_no_way_in_through_its_folder_descriptors_or_supervisor(serve
     assert str(server.folder) not in str(psutil.Process(int(supervisor)).environ())
 
 
+def test_a_user_can_name_a_state_folder_that_they_cannot_list(server):
+    assert (
+        server.run("submit", "--state", server.state, "--wait", "true", prefix=as_user(ANN)).returncode == 0
+    )
+
+
 def test_neither_account_can_read_or_cancel_the_others_job(server):
     jobs = {uid: server.submit(f"echo secret-{uid}; sleep 600", prefix=as_user(uid)) for uid in (ANN, BOB)}
 

@@ -53,6 +53,29 @@ def test_a_script_needs_no_interpreter_line(server):
     assert server.run("submit", "--wait", "./plain").returncode == 5
 
 
+def test_a_script_with_windows_line_endings_is_not_called_missing(server):
+    (server.folder / "windows").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (server.folder / "windows").chmod(0o755)
+
+    job = server.run("submit", "--wait", "./windows").stdout.strip()
+
+    assert "Windows line endings" in server.run("logs", job).stdout
+
+
+def test_a_repeated_filter_is_refused_and_not_dropped(server):
+    assert "user may be given only once" in server.run("apps", "--user", "ann", "--user", "bob").stderr
+
+
+def test_a_submitter_is_told_when_the_job_goes_to_another_queue():
+    queues = (
+        "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: [{name: default}]}]}]"
+    )
+    with running_server(queues=queues) as server:
+        told = server.run("submit", "--queue", "lba", "true").stderr
+
+    assert "sent to root.default" in told and "root.lba does not exist" in told
+
+
 def test_each_task_is_told_its_index_and_has_its_own_log(server):
     script = 'printf "%s of %s" $FAIRFILL_TASK_INDEX $FAIRFILL_TASK_COUNT; exit $FAIRFILL_TASK_INDEX'
     done = server.run("submit", "--tasks", 3, "--cpu", 2, "--wait", "--", "sh", "-c", script)
@@ -206,7 +229,7 @@ def test_labels_are_shown_and_ones_that_would_bill_the_wrong_team_are_refused(se
         done = server.run("submit", *labels, "--", "true")
         assert (done.returncode, done.stdout, cause in done.stderr) == (1, "", True)
 
-    job = server.submit("true", "--label", "team=R, D", "--label", "sweep=lr=1,n=2", "--name", "a,b=c")
+    job = server.submit("true", "--label", "team =R, D\r", "--label", "sweep=lr=1,n=2", "--name", "a,b=c")
 
     assert " team=R, D, sweep=lr=1,n=2\n" in server.run("app", job).stdout
 

@@ -104,6 +104,25 @@ def test_a_cancel_and_a_time_limit_need_no_server_to_finish(server):
     assert [run["outcome"] for run in server.wait_for(slow, "Failed")["tasks"]] == ["deleted"]
 
 
+def test_a_cancel_that_cannot_be_recorded_says_so_and_still_holds_after_a_crash(server):
+    job = server.submit(f"trap 'touch doomed.warned' TERM; {gated('doomed')}", "--tasks", 2, "--cpu", 4)
+    pid = pid_of(server, "doomed")
+    note = server.state / "jobs" / "aborted"
+    note.unlink(missing_ok=True)
+    note.mkdir()  # No file can take its place, as on a full disk.
+
+    assert "cannot record that yet" in server.run("cancel", job).stderr
+
+    eventually((server.folder / "doomed.warned").exists)
+    server.kill()
+    note.rmdir()
+    (server.folder / "doomed.go").touch()
+    eventually(lambda: not is_alive(pid))
+    server.start()
+    app = server.wait_for(job)
+    assert (app["applicationState"], [run["outcome"] for run in app["tasks"]]) == ("Failed", ["deleted"])
+
+
 def test_a_task_whose_supervisor_is_killed_leaves_no_process_behind(server):
     job = server.submit("setsid sleep 600 & echo $! > orphan.runs; kill -9 $PPID; wait")
 

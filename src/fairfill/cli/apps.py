@@ -17,6 +17,8 @@ FINISHED_IN_A_TABLE = 20
 _OPTIONS = {"applicationState": "--status", "sort": "--sort"}
 
 Text = str | None
+# Of a repeated option Typer keeps the last, so these take them all and the server refuses more than one.
+Name = list[str] | None
 
 
 @reads_server
@@ -30,11 +32,11 @@ def apps(
             autocompletion=completing("accepted running completed failed rejected"),
         ),
     ] = None,
-    user: Annotated[Text, typer.Option(metavar="NAME", help="Only this user's.")] = None,
-    queue: Annotated[Text, typer.Option(metavar="PATH", help="Only in this queue or below it.")] = None,
-    group: Annotated[Text, typer.Option(metavar="NAME", help="Only of this group's members.")] = None,
-    namespace: Annotated[Text, typer.Option(metavar="NAME", help="Only in this namespace.")] = None,
-    search: Annotated[Text, typer.Option(metavar="TEXT", help="Part of the id or name.")] = None,
+    user: Annotated[Name, typer.Option(metavar="NAME", help="Only this user's.")] = None,
+    queue: Annotated[Name, typer.Option(metavar="PATH", help="Only in this queue or below it.")] = None,
+    group: Annotated[Name, typer.Option(metavar="NAME", help="Only of this group's members.")] = None,
+    namespace: Annotated[Name, typer.Option(metavar="NAME", help="Only in this namespace.")] = None,
+    search: Annotated[Name, typer.Option(metavar="TEXT", help="Part of the id or name.")] = None,
     since: Annotated[
         Text, typer.Option(metavar="DATE", help="Not finished before this: 7d, 2027-01.")
     ] = None,
@@ -64,8 +66,8 @@ def apps(
         # `--state running` can only mean the filter.
         status, server = [*(status or ()), str(state)], server._replace(state=None)
     client = server.connect()
-    filters = {"user": user, "queue": queue, "group": group, "namespace": namespace, "search": search}
-    filters |= {"since": since, "until": until, "sort": sort}
+    names = {"user": user, "queue": queue, "group": group, "namespace": namespace, "search": search}
+    filters = {**names, "since": since, "until": until, "sort": sort}
     # A time that is copied from the table must mean the same moment in a filter.
     zone = time_zone or (_local_zone() if since or until else None)
     found = client.pages(

@@ -79,7 +79,7 @@ def token(state: StateOption = None) -> None:
     from fairfill.client.jobs import find_api
 
     if not (found := find_api(state).token):
-        raise UserError("this server gives out no tokens")
+        raise UserError("a cluster's scheduler takes Kubernetes tokens; get one with `kubectl create token`")
     print(found)
 
 

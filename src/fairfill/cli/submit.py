@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 StateOption = Annotated[
     Path | None,
-    typer.Option("--state", metavar="DIR", help="The server's state folder, if it is not the default one."),
+    # Other users may not list a root server's folder, and need only its socket.
+    typer.Option(
+        "--state", metavar="DIR", readable=False, help="The server's state folder, if not the default."
+    ),
 ]
 JobArgument = Annotated[str, typer.Argument(metavar="ID", help="As `submit` printed it, or just its number.")]
 
@@ -99,6 +102,8 @@ def submit(
     if shutil.which(command[0]) is None:  # An earlier job may yet make it, so this is no error.
         hint = "; for a shell line, write -- sh -c '...'" if " " in command[0] else ""
         tell(f"{command[0]!r} is not a program that you can run now, so {accepted.id} may fail{hint}")
+    if accepted.detour:
+        tell(f"{accepted.id}: {accepted.detour}")
     if accepted.waits_because:
         tell(f"{accepted.id} waits: {accepted.waits_because}")
     if wait:
@@ -132,7 +137,7 @@ def _labels(given: list[str], name: str | None) -> dict[str, str]:
     pairs = [*given, f"name={name}"] if name else given
     labels: dict[str, str] = {}
     for pair in pairs:
-        key, equals, value = pair.partition("=")
+        key, equals, value = map(str.strip, pair.partition("="))  # Or a stray space would split a bill.
         if not (key and equals):
             raise UserError(f"--label: write {pair[:40]!r} as KEY=VALUE")
         if max(len(key), len(value)) > MAX_TEXT or len(pairs) > MAX_LABELS:

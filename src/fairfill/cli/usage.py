@@ -47,7 +47,7 @@ def usage(
     group: Annotated[Names, typer.Option(metavar="NAME", help="Only of this group's members.")] = None,
     queue: Annotated[Names, typer.Option(metavar="PATH", help="Only in this queue or below it.")] = None,
     namespace: Annotated[Names, typer.Option(metavar="NAME", help="Only in this namespace.")] = None,
-    application: Annotated[Text, typer.Option(metavar="ID", help="Only this application's.")] = None,
+    application: Annotated[Names, typer.Option(metavar="ID", help="Only this application's.")] = None,
     waste: Annotated[bool, typer.Option("--waste", help="List the applications that waste most.")] = False,
     prices: Annotated[Path | None, typer.Option(metavar="FILE", help="In place of the server's.")] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
@@ -71,7 +71,7 @@ def usage(
     if waste and (by or step) and not as_json:
         raise UserError("--waste lists applications, so it takes no --by or --step; narrow it with a filter")
     filters = {"user": user, "group": group, "queue": queue, "namespace": namespace}
-    for option, values in {**filters, "application": None if application is None else [application]}.items():
+    for option, values in {**filters, "application": application}.items():
         if not all(map(str.strip, values or ())):  # An unset variable must not bill one for all.
             raise UserError(f"--{option} is empty; leave it out to count everything")
     names = [name.strip() for text in by or () for name in text.split(",")]
@@ -90,7 +90,7 @@ def usage(
         until=until,
         timeZone=time_zone,
         **filters,
-        application=application and find_application(client, application).application_id,
+        application=[find_application(client, each).application_id for each in application or ()],
         waste=WASTEFUL_LISTED if waste else None,
         prices=None if prices is None else _prices_as_json(prices),
     )

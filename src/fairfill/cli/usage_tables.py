@@ -19,7 +19,8 @@ _Column = tuple[str, Callable[[Use], str]]
 
 
 def print_report(report: UsageReport, filtered: bool) -> None:
-    note(re.sub(r"\.\d+", "", f"From {report.start} to {report.end}"))
+    window = "Until" if report.start.startswith(("1969-12-31", "1970-01-01")) else f"From {report.start} to"
+    note(re.sub(r"\.\d+", "", f"{window} {report.end}"))
     if report.waste:
         _print_waste(report.waste, report.currency)
     elif report.waste is not None:
@@ -27,7 +28,10 @@ def print_report(report: UsageReport, filtered: bool) -> None:
     elif report.rows:
         _print_rows(report)
     elif filtered:
-        note("Nothing that matches was used then. Names must be exact, and a queue needs its whole path.")
+        note(
+            "Nothing that matches was used then. Names must be exact, and a queue needs its whole path. "
+            "For several names, repeat the option."
+        )
     else:
         note("Nothing was used then.")
 

@@ -146,11 +146,14 @@ class Client:
                 response = connection.getresponse()
                 body = response.read()
         except ssl.SSLCertVerificationError as error:
-            raise ApiError(
-                f"{self.url}: {error.verify_message}; name its authority with {self._ca_setting}"
-            ) from None
+            fix = f"name its authority with {self._ca_setting}"
+            if "mismatch" in error.verify_message:
+                fix = "use a name that is in the certificate, such as localhost through a tunnel"
+            raise ApiError(f"{self.url}: {error.verify_message.rstrip('.')}; {fix}") from None
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
+            if isinstance(error, ConnectionResetError) and not self._tls:
+                cause = f"{cause}; if it serves TLS, write https://"
             raise ApiError(self._if_absent or f"no answer from {self.url}: {cause}") from None
         if response.status == 200:
             return body, response.headers

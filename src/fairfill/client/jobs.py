@@ -69,6 +69,7 @@ class Submit(JobOptions, frozen=True, tag=True, forbid_unknown_fields=True):
 class Accepted(Struct, frozen=True, tag=True):
     id: str
     waits_because: str = ""
+    detour: str = ""
 
 
 class Await(Struct, frozen=True, tag=True):

@@ -55,9 +55,9 @@ class Applications:
         if objection and not already_running:
             tree.prune(queue)
             return self._reject(spec, key, objection)
-        app = self._enrol(
-            self._accounting.new_record(spec, queue.path, books.now), queue, as_gang=not objection
-        )
+        record = self._accounting.new_record(spec, queue.path, books.now)
+        record.message = routing.detour
+        app = self._enrol(record, queue, as_gang=not objection)
         self._accounting.enter(app, AppState.ACCEPTED, app.record.submitted)
         return app
 

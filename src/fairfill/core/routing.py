@@ -23,7 +23,7 @@ def groups_of(app: AppSpec) -> tuple[str, ...]:
 
 
 def route(app: AppSpec, rules: tuple[PlacementRule, ...], tree: QueueTree) -> Routing:
-    trail = []
+    trail, refusal = [], ""
     for number, rule in enumerate(rules or _IMPLICIT_RULES, 1):
         label = f"rule {number} ({rule.name}{rule.value and ' ' + rule.value})"
         try:
@@ -31,18 +31,27 @@ def route(app: AppSpec, rules: tuple[PlacementRule, ...], tree: QueueTree) -> Ro
             _check_usable(path, app, tree)
         except _NoMatch as reason:
             trail.append(f"{label}: {reason}")
+            refusal = str(reason) if rule.name == "provided" and app.queue else refusal
         except _Rejection as reason:
             return Routing(None, [*trail, f"{label}: {reason}"])
         else:
             made = "" if path in tree.by_path else ", which it creates"
-            return Routing(path, [*trail, f"{label}: {path}{made}"])
+            return Routing(path, [*trail, f"{label}: {path}{made}"], _detour(app, path, refusal))
     if _DEFAULT_QUEUE not in tree.by_path:
         return Routing(None, trail)
     try:
         _check_usable(_DEFAULT_QUEUE, app, tree)
     except _NoMatch as reason:
         return Routing(None, [*trail, f"fallback: {reason}"])
-    return Routing(_DEFAULT_QUEUE, [*trail, f"fallback: {_DEFAULT_QUEUE}"])
+    return Routing(
+        _DEFAULT_QUEUE, [*trail, f"fallback: {_DEFAULT_QUEUE}"], _detour(app, _DEFAULT_QUEUE, refusal)
+    )
+
+
+def _detour(app: AppSpec, path: str, refusal: str) -> str:
+    if not refusal or f".{path}".endswith(f".{app.queue.lower()}"):
+        return ""
+    return f"it was sent to {path} and not the queue that it asked for: {refusal}"
 
 
 def _follow(rule: PlacementRule, app: AppSpec, tree: QueueTree) -> str:

@@ -10,7 +10,7 @@ from fairfill.kube import names
 from fairfill.kube.asking import NOBODY, Request, digest
 from fairfill.kube.namespaces import NamespaceTerms
 from fairfill.kube.pods import PodFacts
-from fairfill.kube.task_groups import pod_group_gang, read_gang, read_parameters
+from fairfill.kube.task_groups import pod_group_gang, read_gang, read_parameters, written_groups
 from fairfill.kube.view import ClusterView
 from fairfill.model.specs import AppSpec, GangSpec
 
@@ -40,7 +40,7 @@ class Applications:
         self.live: dict[str, Application] = {}
         self._view = view
         self._unique_ids = unique_ids
-        self._warn = warn
+        self.warn = warn
         self._members: dict[str, int] = {}  # By namespace.
         self._restored: set[str] = set()  # Those whose pods we have not met yet.
 
@@ -83,9 +83,9 @@ class Applications:
             app.spec = replace(app.spec, gang=self._gang(pod, request) or app.spec.gang)
             self._add(app)
         elif pod.waits and request.queue and request.queue.lower() != app.spec.queue.lower():
-            self._warn(pod, "QueueIgnored", f"The first pod of application {app_id} has chosen its queue")
+            self.warn(pod, "QueueIgnored", f"The first pod of application {app_id} has chosen its queue")
         if pod.misspelt:
-            self._warn(pod, "UnknownKey", pod.misspelt)
+            self.warn(pod, "KeyIgnored", pod.misspelt)
         app.service_accounts.add(request.service_account)
         if request.task_groups and not pod.ended and not self._exists(app.declarer):
             app.declarer = pod
@@ -101,7 +101,7 @@ class Applications:
                 raise NotYet(gangs_of(pod.namespace), "GangLimit", message)
             is_apart = app_id.startswith((f"{request.app_id}@", f"{request.app_id}-"))
             if is_apart and not self._names_none(pod, request):
-                self._warn(pod, "ApplicationIdInUse", f"Somebody else has its id, so it is in {app_id}")
+                self.warn(pod, "ApplicationIdInUse", f"Somebody else has its id, so it is in {app_id}")
         self._add(app)
         return app
 
@@ -113,10 +113,10 @@ class Applications:
     def _check_membership(self, pod: PodFacts, request: Request, app: Application) -> None:
         gang, group = app.spec.gang, pod.task.group
         if gang and group and not _has_group(app, group):
-            self._warn(pod, "TaskGroupsError", f"The gang of {app.spec.id} has no members in group {group!r}")
+            self.warn(pod, "TaskGroupsError", f"The gang of {app.spec.id} has no members in group {group!r}")
         elif not gang and request.task_groups and not app.declared:
             message = f"Scheduling without a gang. The first pod of {app.spec.id} had no {names.TASK_GROUPS}"
-            self._warn(pod, "TaskGroupsError", message)
+            self.warn(pod, "TaskGroupsError", message)
 
     def _exists(self, pod: PodFacts | None) -> bool:
         return pod is not None and pod.task.id in self._view.pods
@@ -192,13 +192,15 @@ class Applications:
         if not request.task_groups:
             return None
         if ignored := read_parameters(request.gang_parameters).ignored:
-            self._warn(pod, "TaskGroupsError", f"Ignoring part of {names.GANG_PARAMETERS}: {ignored}")
+            self.warn(pod, "TaskGroupsError", f"Ignoring part of {names.GANG_PARAMETERS}: {ignored}")
         try:
+            if keys := {key: None for group in written_groups(request.task_groups) for key in group.ignored}:
+                self.warn(pod, "TaskGroupsError", f"Ignoring keys in {names.TASK_GROUPS}: {', '.join(keys)}")
             return read_gang(
                 self._view.constraints, pod.namespace, request.task_groups, request.gang_parameters
             )
         except ValueError as error:
-            self._warn(pod, "TaskGroupsError", f"Scheduling without a gang. {names.TASK_GROUPS}: {error}")
+            self.warn(pod, "TaskGroupsError", f"Scheduling without a gang. {names.TASK_GROUPS}: {error}")
             return None
 
 

@@ -157,7 +157,15 @@ class Books:
         owner = self.entries.get(request.owner_pod)
         restored_id = self._engine.scheduler.views.app_of(pod.task.id)
         app_id = restored_id or self.applications.id_for(pod, request, owner.app if owner else None)
+        is_first = app_id not in self.applications.live
         app = self.applications.join(pod, request, app_id)
+        if (
+            is_first
+            and pod.waits
+            and request.queue
+            and (why := self._engine.scheduler.route(app.spec).detour)
+        ):
+            self.applications.warn(pod, "QueueIgnored", f"Application {app_id}: {why}")
         entry = self.entries[pod.task.id] = Entry(app)
         if app.retries.pop(request.owner_job, None):
             self._keep_open(app)

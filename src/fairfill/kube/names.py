@@ -19,6 +19,7 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 FAIRFILL = "fairfill.io/"
 STAND_IN = FAIRFILL + "stand-in"  # A label.
+STAND_IN_PREFIX = "stand-in-"
 BOUND_BY = FAIRFILL + "bound-by"
 BOUND_AT = FAIRFILL + "bound-at"
 RECORDED = FAIRFILL + "recorded-version"  # On the lease: the ledger has all changes to pods up to this one.

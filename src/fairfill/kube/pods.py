@@ -13,7 +13,7 @@ from fairfill.kube import names, timing
 from fairfill.kube.asking import LONGEST_NAME, Request, read_request, shortened
 from fairfill.kube.constraints.cluster import Constraints
 from fairfill.kube.nodes import OfflineFilter
-from fairfill.kube.spelling import OF_PODS, stray_keys
+from fairfill.kube.spelling import OF_PODS, stray_keys, stray_values
 from fairfill.kubeclient.objects import Pod
 from fairfill.kubeclient.sizing import MOST_RESOURCES, pod_requests
 from fairfill.model.colocation import OFFLINE, QOS_LEVEL
@@ -49,7 +49,7 @@ class PodFacts(Struct, gc=False):
     gated: bool = False
     ended: Ended | None = None
     shown: tuple[str, str] = ("", "")  # The reason and message of its PodScheduled condition, while it waits.
-    misspelt: str = ""  # What to say of keys that we do not read, while it waits.
+    misspelt: str = ""  # What to say of keys that we ignore, while it waits.
     source: bytes = b""  # The pod as JSON, while it waits, for reading again when its volumes change.
 
     @property
@@ -101,7 +101,7 @@ class PodReader:
             if scheduled := pod.condition("PodScheduled"):
                 facts.shown = (scheduled.reason, scheduled.message)
             if role is Role.OURS:
-                facts.misspelt = stray_keys(meta, OF_PODS)
+                facts.misspelt = " ".join((stray_keys(meta, OF_PODS), *stray_values(meta))).lstrip()
                 facts.source = msgspec.json.encode(pod) if pod.spec.volumes else b""
         return facts
 
@@ -109,7 +109,12 @@ class PodReader:
         meta = pod.metadata
         if pod.spec.scheduler_name not in self._scheduler_names:
             return Role.FOREIGN
-        if names.STAND_IN in meta.labels and not pod.spec.node_name:
+        # We delete stand-ins, so a label that somebody has copied is not enough.
+        if (
+            names.STAND_IN in meta.labels
+            and meta.name.startswith(names.STAND_IN_PREFIX)
+            and not pod.spec.node_name
+        ):
             return Role.STAND_IN
         return Role.PLACEHOLDER if names.is_yunikorn_placeholder(meta.labels, meta.annotations) else Role.OURS
 

@@ -95,7 +95,7 @@ class StandIns:
                     key = (wait.app_id, task.group)
                     made[key] += 1
                     wanted = _Wanted(wait.app_id, app.declarer, groups[task.group], wait.message)
-                    yield f"{app.spec.namespace}/stand-in-{digest(key, 12)}-{made[key]}", wanted
+                    yield f"{app.spec.namespace}/{names.STAND_IN_PREFIX}{digest(key, 12)}-{made[key]}", wanted
 
     async def _create(self, key: str, wanted: _Wanted) -> None:
         if wanted.app_id in self._refused:

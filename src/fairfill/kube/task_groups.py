@@ -53,10 +53,15 @@ class WrittenGroup(msgspec.Struct, rename="camel"):
     ] = {}
     annotations: dict[str, str] = {}
     placement: dict[str, Any] = {}
+    ignored: list[str] = []  # Some of the keys that mean nothing to us.
 
     @property
     def requests(self) -> dict[str, str]:
-        return {name: str(amount) for name, amount in self.min_resource.items()}
+        """`CPU` and `Memory` can only mean the built-in ones."""
+        return {
+            name.lower() if name.lower() in ("cpu", "memory") else name: str(amount)
+            for name, amount in self.min_resource.items()
+        }
 
 
 @lru_cache(maxsize=64)
@@ -106,8 +111,11 @@ def _written_group(entry: dict[str, Any]) -> WrittenGroup:
         if key.lower() in _KEYS and value is not None
     }
     placement = {key: known.pop(key) for key in _PLACEMENT_KEYS if key in known}
+    ignored = [key[:63] for key in entry if key.lower() not in _KEYS][:3]
     try:
-        group = msgspec.convert({**known, "placement": placement}, WrittenGroup, strict=False)
+        group = msgspec.convert(
+            {**known, "placement": placement, "ignored": ignored}, WrittenGroup, strict=False
+        )
         if PODS in group.requests:
             raise ValueError("minResource may not name pods")
         if any(amount > LARGEST_AMOUNT for amount in read_resources(group.requests).values()):

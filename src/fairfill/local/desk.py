@@ -41,7 +41,7 @@ from fairfill.model.resources import (
     format_amount,
     format_plainly,
 )
-from fairfill.model.views import Cause
+from fairfill.model.views import Cause, Routing
 
 # For each user, so that nobody can exhaust the server's memory or disk.
 MAX_OPEN_TASKS = 100_000
@@ -100,7 +100,15 @@ class Desk:
         jobs = [job for job in named if peer.uid in (0, job.record.uid)]
         if jobs:
             who = jobs[0].record.user if peer.uid else "root"
-            await self._runner.abort(jobs, Finished(TERMINATED, f"cancelled by {who}", cancelled=True))
+            try:
+                why = Finished(TERMINATED, f"cancelled by {who}", cancelled=True)
+                if failure := await self._runner.abort(jobs, why):
+                    raise failure
+                await self._engine.flush()
+            except (LedgerError, OSError) as error:
+                raise UserError(
+                    f"the jobs are being stopped, but the server cannot record that yet: {_cause(error)}"
+                ) from None
 
     async def _submit(self, request: Submit, peer: Owner) -> Accepted:
         if os.geteuid() not in (0, peer.uid):
@@ -115,8 +123,9 @@ class Desk:
             raise UserError(f"the server cannot store the job: {error.strerror}") from None
         job = Job(record, store.folder(record.id))
         self._runner.add(job)
+        routing = self._engine.scheduler.route(job.app)
         async with job.saving:
-            refusal = self._offer(job) or await self._keep(job, request.program, peer)
+            refusal = self._offer(job, routing) or await self._keep(job, request.program, peer)
             if refusal:
                 job.aborted = Finished(1, refusal)
                 self._runner.wind_down(job, rejected=True)
@@ -124,7 +133,8 @@ class Desk:
         waits = (
             self._engine.scheduler.why(job.id, self._engine.now()) if request.explain and not job.runs else []
         )
-        return Accepted(job.id, next((wait.message for wait in waits if wait.cause is not Cause.TURN), ""))
+        cause = next((wait.message for wait in waits if wait.cause is not Cause.TURN), "")
+        return Accepted(job.id, cause, routing.detour)
 
     def _check_backlog(self, uid: int, tasks: int, size: int) -> None:
         if self._runner.open_tasks[uid] + tasks > MAX_OPEN_TASKS:
@@ -137,10 +147,9 @@ class Desk:
                 f"{format_amount(MEMORY, MAX_OPEN_BYTES)}; let some finish first, or use --tasks"
             )
 
-    def _offer(self, job: Job) -> str | None:
+    def _offer(self, job: Job, routing: Routing) -> str | None:
         """Show the job to the core. Returns why it will never run, if so."""
         scheduler = self._engine.scheduler
-        routing = scheduler.route(job.app)
         self._engine.apply(Submitted(job.app, list(map(job.task, range(job.request.tasks)))))
         if routing.queue is None:
             return f"no queue takes this job: {'; '.join(routing.trail)}"
@@ -161,10 +170,12 @@ class Desk:
             await self._engine.flush()
             await asyncio.to_thread(self._runner.store.save, job.record, program, owner)
         except (LedgerError, OSError) as error:
-            return (
-                f"the server cannot store the job: {error.strerror if isinstance(error, OSError) else error}"
-            )
+            return f"the server cannot store the job: {_cause(error)}"
         return None
+
+
+def _cause(error: LedgerError | OSError) -> object:
+    return error.strerror if isinstance(error, OSError) else error
 
 
 def _in_words(resource: str, amount: int) -> str:

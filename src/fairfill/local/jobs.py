@@ -100,6 +100,8 @@ class Job:
         with suppress(OSError):
             self.log_sizes[index] = os.stat(log_path(self.folder, index)).st_size
         status, detail = self._explain(ending, out_of_memory)
+        if ending.stop is Stop.CANCELLED and not self.aborted:  # A full disk had no room for the note of it.
+            self.aborted = Finished(TERMINATED, ending.detail, cancelled=True)
         again = ending.stop in DISPLACED and self.past_runs[index] <= self.request.reruns
         if ending.stop in DISPLACED and not again:
             detail += f"; not run again, as it may be rerun {self.request.reruns} times"

@@ -102,18 +102,23 @@ class Runner:
             if not run.stopping:
                 run.stop(reason, cause, self._grace)
 
-    def abort(self, jobs: Sequence[Job], why: Finished) -> "asyncio.Task[None]":
-        """End jobs for good: together, so that none starts in the room that another leaves."""
+    def abort(self, jobs: Sequence[Job], why: Finished) -> "asyncio.Task[OSError | None]":
+        """End jobs for good: together, so that none starts in the room that another leaves.
+
+        The task gives the error that kept this from being recorded, if any.
+        """
         return self.work.create_task(self._abort(jobs, why))
 
-    async def _abort(self, jobs: Sequence[Job], why: Finished) -> None:
+    async def _abort(self, jobs: Sequence[Job], why: Finished) -> OSError | None:
         def is_open(job: Job) -> bool:
             return not (job.closing or job.aborted)
 
+        failure = None
         try:  # Before any process is signalled.
             await asyncio.to_thread(self.store.abort, [job.id for job in jobs if is_open(job)], why)
         except OSError as error:  # They are stopped anyway, since they may be what has filled the disk.
             log.error("Cannot record that jobs are cancelled: %s", error)
+            failure = error
         waiting, running = [job for job in jobs if not job.runs], [job for job in jobs if job.runs]
         steps = [waiting[at : at + JOBS_PER_STEP] for at in range(0, len(waiting), JOBS_PER_STEP)]
         for step in [*steps, running]:
@@ -121,18 +126,22 @@ class Runner:
                 job.aborted = why
                 self.wind_down(job)
             await asyncio.sleep(0)
+        return failure
 
     def wind_down(self, job: Job, rejected: bool = False) -> None:
+        self._abandon(job, rejected)
+        self.close_if_done(job)
+
+    def _abandon(self, job: Job, rejected: bool = False) -> None:
         assert job.aborted
         self.engine.send(Aborted(job.id, job.aborted.message, rejected))
         for run in job.runs.values():
             run.stop(Stop.CANCELLED, job.aborted.message, self._grace)
-        self.close_if_done(job)
 
     async def _run(self, job: Job, index: int, run: Run) -> None:
         async with job.saving:  # Held by the submitter until the job is safely stored.
             pass
-        delayed = await self._until_done(self.engine.flush)
+        delayed = not run.stopping and await self._until_done(self.engine.flush)
         failure = None
         if run.stopping:
             failure = Ending(run.booking.start, *run.stopping)
@@ -182,7 +191,10 @@ class Runner:
             again = not job.aborted
             self.engine.send(Ended(task_id, run.booking.start, Outcome.LOST, detail, requeue=again))
         else:
+            was_aborted = job.aborted
             ended = job.note_ending(index, run, ending, remains.out_of_memory)
+            if job.aborted and not was_aborted:
+                self._abandon(job)
             seen = remains.measurement or Measurement(task_id, ended.at, 0, 0)
             cpu_time, peak = max(seen.cpu_time, ending.cpu_time), seen.peak_memory or ending.peak_memory
             self._measure([Measurement(task_id, ended.at, cpu_time, peak)])

@@ -55,7 +55,10 @@ def parse_zone(name: str) -> tzinfo:
     if "/" not in name and name.lower() in _zone_names():
         raise UserError(f"{name!r} may or may not mean summer time too; name a place, such as Europe/Paris")
     if name.lower() not in _zone_names():
-        raise UserError(f"{name[:40]!r} is not a time zone; write one such as UTC, Europe/Paris or +05:30")
+        advice = "; in a URL, write + as %2B" if name[:1].isdecimal() else ""
+        raise UserError(
+            f"{name[:40]!r} is not a time zone; write one such as UTC, Europe/Paris or +05:30{advice}"
+        )
     return ZoneInfo(_zone_names()[name.lower()])
 
 

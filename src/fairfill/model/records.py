@@ -86,7 +86,9 @@ class AppRecord(Struct):
     submitted: int
     state: AppState = AppState.NEW
     state_log: tuple[tuple[int, AppState], ...] = ()
-    message: str = ""  # Why it was rejected or failed, or that its soft gang started singly.
+    message: str = (
+        ""  # Why it was rejected, failed or went to another queue, or that its gang started singly.
+    )
     first_start: int | None = None
     last_end: int | None = None  # None again whenever it has tasks.
     latest_end: int | None = None  # Of any task so far; it becomes `last_end` when no task is left.

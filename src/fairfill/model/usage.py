@@ -86,7 +86,8 @@ def parse_dimensions(texts: Iterable[str]) -> list[str]:
             chosen.append(known[plain])
         else:
             raise UserError(
-                f"cannot group by {name[:40]!r}; choose from {', '.join(DIMENSIONS)} or {LABEL}KEY"
+                f"cannot group by {name[:40]!r}; choose from {', '.join(DIMENSIONS)}, "
+                f"or write {LABEL}{name[:40]} for a label"
             )
     if len(chosen) > MOST_DIMENSIONS:
         raise UserError(f"cannot group by more than {MOST_DIMENSIONS} things at once")

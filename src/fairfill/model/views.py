@@ -81,3 +81,4 @@ class Routing(Struct, frozen=True):
 
     queue: str | None  # None when it is rejected.
     trail: Sequence[str]  # One line for each rule tried; the last is the one that decided.
+    detour: str = ""  # Why it does not get the queue that it asked for, though a rule reads the request.

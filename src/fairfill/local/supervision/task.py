@@ -52,6 +52,10 @@ def become_task(plan: Plan, output: int) -> NoReturn:
         libc.execvp(arguments[0], arguments)  # Unlike Python's, it runs a script that has no `#!` line.
         code = ctypes.get_errno()
         status = 127 if code == errno.ENOENT else 126
+        if code == errno.ENOENT and os.path.isfile(job["command"][0]) and b"/" in job["command"][0]:
+            raise OSError(
+                code, "its interpreter is not found; check the #! line, and for Windows line endings"
+            )
         raise OSError(code, os.strerror(code))
     except OSError as error:
         os.write(2, os.fsencode(f"fairfill: {step}: {error.strerror}\n"))
