@@ -13,6 +13,7 @@ import httpx
 import psutil
 import pytest
 
+from fairfill.api.routes import usage
 from fairfill.model.colocation import AgentReport, NodeStatus
 from tests.api.test_access import make_certificate
 from tests.support.api_site import P, running_site
@@ -243,3 +244,28 @@ def test_no_odd_name_parameter_or_header_is_a_server_error(site):
         path = f"{chance.choice(places).format(quote(name, safe='%'))}?{chance.choice(names)}={quote(value)}"
         headers = {chance.choice(["Accept", "Accept-Encoding", "Host"]): header.replace(b"\0", b"").strip()}
         assert site.http.get(path, headers=headers).status_code < 500, (path, headers)
+
+
+def test_one_readers_many_reports_do_not_all_go_before_anothers(site, monkeypatch):
+    begun, may_answer, report = [], threading.Semaphore(0), site.ledger.report
+
+    def slow(query, now):
+        begun.append(query.by)
+        may_answer.acquire(timeout=60)
+        return report(query, now)
+
+    def ask(address, by):
+        with httpx.Client(transport=httpx.HTTPTransport(local_address=address), timeout=60) as http:
+            return http.get(f"{site.url}/ws/v1/usage", params={"by": by}).status_code
+
+    monkeypatch.setattr(site.ledger, "report", slow)
+    with ThreadPoolExecutor(9) as pool:
+        asked = [pool.submit(ask, "127.0.1.2", "queue") for _ in range(8)]
+        eventually(lambda: (len(usage._in_line), len(begun)) == (8, 2))
+        asked.append(pool.submit(ask, "127.0.1.3", "user"))
+        eventually(lambda: len(usage._in_line) == 9 and usage._REPORTERS._work_queue.qsize())
+        may_answer.release()
+        eventually(lambda: len(begun) == 3)
+        may_answer.release(8)
+
+    assert (begun[2], {each.result() for each in asked}) == (["user"], {200})

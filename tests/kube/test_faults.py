@@ -45,6 +45,8 @@ def test_a_misbehaving_api_server(work, proxy, tmp_path):
 
         churn.drain()
         churn.check_the_bill(server)
+        assert "object at 0x" not in server.log
+        assert server.log.count("cannot watch the cluster") == server.log.count("answers again")
         assert proxy.faults.keys() == {401, 429, 500, "expired", "lost answer"}
 
 

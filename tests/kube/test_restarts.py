@@ -143,6 +143,12 @@ def test_quotas_outlive_their_configmap(work, tmp_path):
         server.start()
         work.until_told("greedy", "QueueMaximum")
         assert "holds no queues" in complaint()
+        server.stop()
+        with KubeServer(tmp_path, work.cluster.kubeconfig, "--namespace", "kube-system") as astray:
+            assert "kube-system/yunikorn-configs" in astray.health()["Queue file"]["DiagnosisMessage"]
+            assert astray.app("greedy")["waiting"]
+            astray.stop()
+        server.start()
         write("- {name: capped}")
         work.until_bound("greedy")
 

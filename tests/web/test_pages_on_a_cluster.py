@@ -229,6 +229,26 @@ def test_the_usage_chart_names_the_largest_users_and_accounts_for_the_rest(site,
     expect(figure(page, "CPU")).to_contain_text(f"{users * (users + 1) // 2:,}core-hours")
 
 
+def test_usage_is_shown_by_any_label(site, page):
+    site.add_node(cores=10)
+    site.submit("a", cores=3, labels={"team": "red", "project": "<b>x</b>"})
+    site.submit("b", cores=1)
+    site.advance(HOUR)
+    page.clock.set_fixed_time(site.now / SECOND)
+    page.goto(f"{site.url}/#/usage")
+
+    page.get_by_role("link", name="By label").click()
+    expect(first_cells(page)).to_have_text(["red", "none"])
+    page.get_by_label("Label: team").fill("project")
+    expect(first_cells(page)).to_have_text(["<b>x</b>", "none"])
+
+    page.goto(f"{site.url}/#/usage?by=label:team&period=custom&from=2027-01-20&to=2027-01-10")
+    page.get_by_role("application").wait_for()
+    expect(first_cells(page)).to_have_text(["red", "none"])
+    expect(region(page, "CPU by team")).to_be_visible()
+    assert page.errors == []
+
+
 def test_a_server_that_needs_a_token_asks_for_one_and_shows_that_users_work(open_site, page):
     site = open_site(address="0.0.0.0:0")
     site.add_node()

@@ -49,13 +49,13 @@ def agent(
       fairfill agent --node worker-1 --config colocation.json
       fairfill agent --node worker-1 --reset
     """
-    import logging
     import re
 
     import uvloop
 
     from fairfill.agent.main import reset_node, run_agent
     from fairfill.agent.options import Options
+    from fairfill.cli.output import start_logging
     from fairfill.colocation.policy import Pace
     from fairfill.config.agent_policy import supported_features as read_features
     from fairfill.model.durations import parse_duration
@@ -105,5 +105,5 @@ def agent(
         scheduler_ca=scheduler_ca,
         token_file=token_file,
     )
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
     uvloop.run(reset_node(options) if reset else run_agent(options))

@@ -22,11 +22,21 @@ def check(
     file: Annotated[
         Path, typer.Argument(help="Bare, in a ConfigMap or in Helm values; - is standard input.")
     ],
-    user: Annotated[str | None, typer.Option(help="Show where this user's application would land.")] = None,
-    group: Annotated[list[str] | None, typer.Option(help="A group of the user; may be repeated.")] = None,
-    namespace: Annotated[str | None, typer.Option(help="The application's namespace.")] = None,
-    queue: Annotated[str | None, typer.Option(help="The queue that the application asks for.")] = None,
-    parent_queue: Annotated[str | None, typer.Option(help="The namespace's parentqueue annotation.")] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show where this user's application would land.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A group of the user; may be repeated.")
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The application's namespace.")
+    ] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The queue that the application asks for.")
+    ] = None,
+    parent_queue: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The namespace's parentqueue annotation.")
+    ] = None,
     one_machine: Annotated[
         bool, typer.Option("--one-machine", help="Read an agent config as `fairfill serve` would.")
     ] = False,

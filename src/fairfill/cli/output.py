@@ -51,6 +51,14 @@ def amounts(resources: Mapping[str, int]) -> str:
     return with_plain_names(format_resources(resources))
 
 
+def start_logging() -> None:
+    """For the commands that keep running."""
+    import logging
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("fairfill").setLevel(logging.INFO)
+
+
 def local_time(moment: int | None, zone: tzinfo | None = None) -> str:
     return "" if moment is None else f"{datetime.fromtimestamp(moment // 10**9, zone):%Y-%m-%d %H:%M:%S}"
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from fairfill.cli.output import start_logging
 from fairfill.model.errors import UserError
 
 
@@ -54,8 +55,6 @@ def serve(
 
     Example: fairfill serve --queues queues.yaml
     """
-    import logging
-
     from fairfill.cli.server_options import ServerOptions, duration_option
     from fairfill.client.state import state_folder
 
@@ -76,8 +75,7 @@ def serve(
     if yunikorn_url and not shadow:
         raise UserError("--yunikorn-url needs --shadow")
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("fairfill").setLevel(logging.INFO)
+    start_logging()
     options = ServerOptions(
         queues=queues,
         state=state_folder(state),

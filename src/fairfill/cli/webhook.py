@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from fairfill.cli.output import start_logging
+
 
 def _repeatable(flag: str, metavar: str, text: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"{text} Repeatable.", show_default=False)
@@ -46,7 +48,6 @@ def webhook(
       fairfill webhook --registration zz-fairfill --host '' --route-namespace '^team-'
     """
     import asyncio
-    import logging
     import signal
     from contextlib import suppress
 
@@ -70,7 +71,7 @@ def webhook(
             with suppress(asyncio.CancelledError):
                 await serving
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
     uvloop.run(run())
 
 

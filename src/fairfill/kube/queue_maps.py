@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 # One `helm upgrade` changes both maps, and the state in between is nobody's intention.
 SETTLE_SECONDS = 0.2
 RETRY_SECONDS = 1
+_NOTE = "queue maps"  # Whatever their namespace, so that a forgotten `--namespace` drops no quota either.
 
 
 class QueueMaps:
@@ -30,7 +31,6 @@ class QueueMaps:
 
     def __init__(self, api: Api, namespace: str, live: LiveConfig, ledger: Ledger) -> None:
         self._api, self._namespace, self._live, self._ledger = api, namespace, live, ledger
-        self._note = f"queue maps in {namespace}"
         self._good: asyncio.Queue[bytes] = asyncio.Queue()  # Still to be kept.
         self._changed = asyncio.Event()
         path = f"/api/v1/namespaces/{namespace}/configmaps"
@@ -42,7 +42,7 @@ class QueueMaps:
     async def load(self) -> None:
         """With no good maps to fall back on a mistake is fatal, as the built-in queues have no quotas."""
         builtin = self._live.current
-        if kept := await asyncio.to_thread(self._ledger.note, self._note):
+        if kept := await asyncio.to_thread(self._ledger.note, _NOTE):
             self._live.offer(partial(_config_of, kept))
         await self._reload()
         if self._live.current is builtin and self._live.error:
@@ -70,7 +70,7 @@ class QueueMaps:
             maps = await self._good.get()
             while self._good.empty():
                 with suppress(LedgerError):  # The recorder reports an outage.
-                    await asyncio.to_thread(self._ledger.keep_note, self._note, maps)
+                    await asyncio.to_thread(self._ledger.keep_note, _NOTE, maps)
                     break
                 await asyncio.sleep(RETRY_SECONDS)
 
@@ -88,8 +88,8 @@ class QueueMaps:
                 Problem(
                     f"{self._namespace}/{CONFIGMAP_NAMES[-1]}",
                     cause="is gone or holds no queues, and the built-in ones have no quotas or ACLs",
-                    fix="put the queues back under the key queues.yaml, or write the built-in ones there "
-                    "from docs/kubernetes.md",
+                    fix="check --namespace, put the queues back under the key queues.yaml, "
+                    "or write the built-in ones there from docs/kubernetes.md",
                 )
             )
         return loaded

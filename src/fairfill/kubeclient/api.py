@@ -62,6 +62,7 @@ class Api:
         self._credentials = credentials
         self._kubeconfig = kubeconfig
         self._reloading = asyncio.Lock()
+        self._is_away = False
 
     @property
     def namespace(self) -> str:
@@ -154,12 +155,20 @@ class Api:
                         await self.reload(credentials)
                     retry_after = response.headers.get("Retry-After", "")
                     raise refusal(response.status, await response.read(), retry_after)
+                if self._is_away:
+                    self._is_away = False
+                    log.info("The API server answers again")
                 yield response
         except (aiohttp.ClientError, OSError) as error:
             if isinstance(error, aiohttp.ClientSSLError):
                 await self.reload(credentials)
-            cause = str(error) or "it timed out"
-            raise ApiError(0, type(error).__name__, f"no answer from {self.server}: {cause}") from error
+            raise silence(self.server, error) from error
+
+    def note_outage(self, error: ApiError) -> None:
+        """Every watch meets it, and one line is enough."""
+        if not self._is_away:
+            self._is_away = True
+            log.warning("cannot watch the cluster, and will keep trying: %s", error)
 
     async def credentials(self) -> Credentials:
         if time.monotonic() > self._credentials.stale_at:
@@ -186,6 +195,13 @@ async def connect(kubeconfig: str | None = None) -> AsyncIterator[Api]:
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         yield Api(session, credentials, kubeconfig)
+
+
+def silence(server: str, error: Exception) -> ApiError:
+    if isinstance(error, aiohttp.ClientConnectorError):  # Its own text is full of Python's.
+        error = error.os_error
+    cause = str(error) or ("it timed out" if isinstance(error, TimeoutError) else "the connection was cut")
+    return ApiError(0, type(error).__name__, f"no answer from {server}: {cause}")
 
 
 def refusal(code: int, body: bytes, retry_after: str = "") -> ApiError:

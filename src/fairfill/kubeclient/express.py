@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import httptools
 import msgspec
 
-from fairfill.kubeclient.api import Api, ApiError, refusal
+from fairfill.kubeclient.api import Api, refusal, silence
 from fairfill.kubeclient.credentials import Credentials
 
 # Gateways drop idle connections without a word, and a request on one would wait for its whole timeout.
@@ -93,10 +93,7 @@ class ExpressLane:
             finally:
                 timer.cancel()
         except OSError as error:
-            cause = str(error) or "it timed out"
-            raise ApiError(
-                0, type(error).__name__, f"no answer from {credentials.server}: {cause}"
-            ) from error
+            raise silence(credentials.server, error) from error
         if connection.status >= 300:
             if connection.status == 401:
                 await self._api.reload(credentials)

@@ -136,7 +136,9 @@ class Watch(Generic[T]):
         if error.status == 410:
             self.version = ""
         else:
-            if failures == 3 or (failures == 1 and not error.transient):
+            if failures == 3 and not error.status and error.reason != "BadAnswer":
+                self._api.note_outage(error)
+            elif failures == 3 or (failures == 1 and not error.transient):
                 log.warning("cannot watch %s, and will keep trying: %s", self.path, error)
             self.error = error
         await error.wait(failures, longest=3 if error.transient else 15)

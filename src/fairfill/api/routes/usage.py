@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Literal
+from weakref import WeakValueDictionary
 
 import msgspec
 from litestar import Response, get
@@ -27,7 +28,10 @@ PLACES_OF_A_CALLER = 16
 
 # Reports have threads of their own, so that a few long ones hold up nothing but other reports.
 # The largest takes half a GiB.
-_REPORTERS = ThreadPoolExecutor(2, "usage")
+_AT_ONCE = 2
+_REPORTERS = ThreadPoolExecutor(_AT_ONCE, "usage")
+# A caller's further reports wait outside the threads' own line, so that others get in between.
+_turns: WeakValueDictionary[Caller, asyncio.Semaphore] = WeakValueDictionary()
 _in_line: list[Caller] = []
 _FILTERS = ("user", "group", "namespace", "queue", "application")
 _REPEATABLE = ("by", "user", "group", "namespace", "queue")
@@ -96,6 +100,7 @@ async def get_usage(
     _in_line.append(caller)
     try:
         await backend.engine.flush()
-        return await asyncio.get_running_loop().run_in_executor(_REPORTERS, respond)
+        async with _turns.setdefault(caller, asyncio.Semaphore(_AT_ONCE)):
+            return await asyncio.get_running_loop().run_in_executor(_REPORTERS, respond)
     finally:
         _in_line.remove(caller)

@@ -15,6 +15,7 @@ export const PERIODS = [
 
 /** What to ask the API for. The last day chosen is included. */
 export function windowOf({ period, from, to }) {
+  if (from && to && from > to && to >= "1970") [from, to] = [to, from]; // As happens while one is edited.
   const today = new Date();
   const day = (days, months = 0, dayOfMonth = today.getDate()) =>
     new Date(today.getFullYear(), today.getMonth() + months, dayOfMonth + days);

@@ -21,12 +21,21 @@ import { card, empty, heading, meter, notice, stat, table } from "./parts.js";
 import { PERIODS, stepsOf, windowOf } from "./periods.js";
 import { linkTo } from "./route.js";
 
-const GROUPINGS = ["queue", "user", "namespace"];
+const GROUPINGS = ["queue", "user", "namespace", "label"];
+const LABEL = "label:";
+const USUAL_LABEL = "team";
 const KINDS = ["requested", "borrowed", "preempted", "held"];
 const SERIES_SHOWN = 8;
 const MOST_GROUPS_CHARTED = 100; // With more, the bar for the others would flatten the rest.
 
-const question = (query) => ({ by: chosenFrom("by", GROUPINGS), ...windowOf(query) });
+const isLabel = (by) => by.startsWith(LABEL);
+const nameOf = (by) => (isLabel(by) ? by.slice(LABEL.length) : by);
+const grouping = (query) => (isLabel(query.by ?? "") ? "label" : chosenFrom("by", GROUPINGS));
+const labelIn = ({ by, label }) => label || (isLabel(by) && nameOf(by)) || USUAL_LABEL;
+const question = (query) => ({
+  by: grouping(query) === "label" ? LABEL + labelIn(query) : grouping(query),
+  ...windowOf(query),
+});
 // Borrowed capacity that was then evicted, or only held, keeps its own name in the report.
 const seconds = (use, kind, resource) =>
   Number(use[kind]?.[resource] ?? 0) + Number(use[kind]?.[LENT[resource]] ?? 0);
@@ -45,7 +54,7 @@ export const usage = {
     if (!groups.length) return { report };
     const isCrowded = groups.length > MOST_GROUPS_CHARTED;
     const largest = groups.slice(0, SERIES_SHOWN).map(({ name }) => name);
-    const coming = get("usage", { ...asked, [asked.by]: isCrowded ? largest : null });
+    const coming = get("usage", { ...asked, [asked.by]: isCrowded && !isLabel(asked.by) ? largest : null });
     showEarly({ report }); // After asking, so that the server adds up while the browser draws.
     const stepped = await coming;
     const isCharted = ({ subtotal, key }) => !subtotal && (!isCrowded || largest.includes(key[asked.by]));
@@ -58,7 +67,7 @@ export const usage = {
       PERIODS.map(([value]) => value),
     );
     const asked = question(query);
-    const fileName = `usage-by-${asked.by}-${asked.since}.csv`;
+    const fileName = `usage-by-${nameOf(asked.by)}-${asked.since}.csv`;
     const onclick = () =>
       download("usage", { ...asked, format: "csv" }, fileName).catch((error) => alert(error.message));
     return heading(
@@ -68,8 +77,9 @@ export const usage = {
         "by",
         "Group by",
         GROUPINGS.map((by) => [by, `By ${by}`]),
-        asked.by,
+        grouping(query),
       ),
+      isLabel(asked.by) && textField("label", `Label: ${nameOf(asked.by)}`),
       menu("period", "Period", PERIODS, period, { from: "", to: "" }),
       period === "custom" && [textField("from", "From", "date"), textField("to", "To", "date")],
       h("button", { onclick }, "Download CSV"),
@@ -90,7 +100,7 @@ export const usage = {
       (report.notes ?? []).map((text) => notice("warn", text)),
       h(".stats", totals(report.total, measures)),
       card(
-        [`${measure.name} by ${by}`, h("span.note", note), tabs("measure", "Measure", options, chosen)],
+        [`${measure.name} by ${nameOf(by)}`, h("span.note", note), tabs("measure", "Measure", options, chosen)],
         h(".tall", stepped ? stackedChart(stepped, groups, measure) : h("p.loading", "Adding up…")),
       ),
       h(
@@ -175,9 +185,14 @@ function groupTable(page, groups, by, measures, whole) {
   const cpu = (group, kind) => seconds(group.row, kind, "vcore");
   const started = (group) => group.row.applications;
   const name = (group) =>
-    group.name ? h("a.clamp", { href: linkTo("apps", "", { [by]: group.name }) }, group.name) : "none";
+    group.name && !isLabel(by)
+      ? h("a.clamp", { href: linkTo("apps", "", { [by]: group.name }) }, group.name)
+      : h("span.clamp", group.name || "none");
   const columns = [
-    { name: sentence(by), cell: (group) => h(".inline", h("i.swatch", { class: tone(group) }), name(group)) },
+    {
+      name: sentence(nameOf(by)),
+      cell: (group) => h(".inline", h("i.swatch", { class: tone(group) }), name(group)),
+    },
     {
       name: "Share",
       kind: "gauge",
