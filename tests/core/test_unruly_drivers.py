@@ -59,7 +59,7 @@ class Driver:
             app_id,
             self.name("user", 2),
             self.moment(),
-            queue=self.usually(random.choice(LEAVES), "root.p", "", "root.new"),
+            queue=self.usually(random.choice(LEAVES), "root.p", "", "root.new", "root.new"),
             gang=random.choice([None, gang]),
             sealed=self.usually(False, True),
         )
@@ -68,7 +68,12 @@ class Driver:
 
     def config(self):
         properties = {"quota.preemption.delay": "5s", "reservation.delay": "5s"}
-        text = queue_file(random_queues(self.random), properties, preemption={"quotapreemptionenabled": True})
+        text = queue_file(
+            random_queues(self.random),
+            properties,
+            preemption={"quotapreemptionenabled": True},
+            placementrules=[{"name": "provided", "create": self.random.random() < 0.5}],
+        )
         return parse_config(text).partition
 
     def event(self):
@@ -88,6 +93,9 @@ class Driver:
             lambda: events.NodeRemoved(node): 0.5,
             lambda: events.ForeignChanged(self.task("foreign"), node): 0.5,
             lambda: events.ForeignEnded(self.name("foreign", 6)): 1,
+            lambda: events.NamespaceQuotaChanged(
+                "", *(random.choice([None, each]) for each in (self.resources(4), self.resources(2), 1))
+            ): 0.5,
             lambda: events.Reconfigured(self.config()): 0.2,
         }
         return random.choices(list(weights), list(weights.values()))[0]()

@@ -7,7 +7,7 @@ import pytest
 
 from fairfill.model.durations import SECOND
 from tests.support.kube_objects import eventually, member, node
-from tests.support.kube_server import KubeServer
+from tests.support.kube_server import KubeServer, Workloads
 from tests.support.queue_files import queue_file
 from tests.support.server import Server
 
@@ -112,6 +112,33 @@ def test_forgetting_the_flag_for_kubernetes_does_not_end_a_clusters_applications
 
         app = server.start().app("runs")
         assert (app["run"], app["applicationState"], len(app["tasks"])) == (run, "Running", 1)
+
+
+def test_a_namespaces_quota_follows_its_annotation_even_through_a_restart(work, tmp_path):
+    def annotate(quota):
+        work.cluster.patch(
+            "/api/v1/namespaces/edited", {"metadata": {"annotations": {Y + "namespace.quota": quota}}}
+        )
+
+    work.add_nodes(node("n", cpu=8))
+    team = Workloads(work.cluster, "edited", {Y + "namespace.quota": '{"cpu": "1"}'})
+    with KubeServer(tmp_path, work.cluster.kubeconfig) as server:
+        team.create(*(member("one", name) for name in "abcd"))
+        assert "maximum of 1," in team.until_told("d", "QueueMaximum")
+
+        annotate('{"cpu": "2"}')
+        eventually(lambda: len(team.bound()) == 2)
+        annotate('{"cpu": "2"')
+        eventually(lambda: "ignoring" in server.log)
+        assert "maximum of 2," in server.app("one")["waiting"][0]["message"]
+
+        server.stop()
+        annotate('{"cpu": "3"}')
+        server.start()
+        eventually(lambda: len(team.bound()) == 3)
+        assert "maximum of 3," in server.app("one")["waiting"][0]["message"]
+        annotate(None)
+        team.until_bound(*"abcd")
 
 
 def test_quotas_outlive_their_configmap(work, tmp_path):

@@ -14,6 +14,7 @@ from fairfill.core.timers import cancel
 from fairfill.core.vectors import MAX_RESOURCE_NAMES
 from fairfill.core.work import App, Gang
 from fairfill.model.durations import SECOND
+from fairfill.model.events import NamespaceQuotaChanged
 from fairfill.model.queues import PlacementRule
 from fairfill.model.records import AppRecord, AppState
 from fairfill.model.resources import format_amount, total
@@ -76,6 +77,14 @@ class Applications:
         app.admitted = record.first_start is not None
         self.restored[app] = None
         return app
+
+    def change_namespace_quota(self, change: NamespaceQuotaChanged) -> None:
+        for app in self._books.apps.values():
+            spec = app.record.spec
+            if spec.namespace == change.namespace and (changed := change.applied_to(spec)) != spec:
+                app.record.spec = changed
+                self._accounting.touch(app)
+                self._apply_namespace_quota(app.queue, changed, afresh=True)
 
     def reopen(self, app: App) -> None:
         """It has a task again."""
@@ -142,8 +151,8 @@ class Applications:
         books.timers.call_at(books.now + COMPLETING_FOR, lambda: self.rejections.pop(key, None))
         return message
 
-    def _apply_namespace_quota(self, queue: Queue, spec: AppSpec) -> None:
-        if self._books.tree.apply_namespace_quota(queue, spec):
+    def _apply_namespace_quota(self, queue: Queue, spec: AppSpec, afresh: bool = False) -> None:
+        if self._books.tree.apply_namespace_quota(queue, spec, afresh):
             self._backlog.parking.eased_quotas[queue] = self._backlog.moved_queues[queue] = None
             for task in [task for app in queue.apps for task in self._backlog.take_out(app)]:
                 self._backlog.add(task, self._books.now)

@@ -162,9 +162,10 @@ class QueueTree:
         templates = (above.config.template for above in queue.lineage if above.config is not None)
         return next((template for template in templates if template is not None), QueueSettings())
 
-    def apply_namespace_quota(self, queue: Queue, app: AppSpec) -> bool:
-        """Give whether anything changed."""
-        settings = queue.settings
+    def apply_namespace_quota(self, queue: Queue, app: AppSpec, afresh: bool) -> bool:
+        """Give whether anything changed. With `afresh`, what it leaves unsaid goes back to the template."""
+        base = self.template_for(queue) if afresh else queue.settings
+        settings = replace(queue.settings, max=base.max, guaranteed=base.guaranteed, max_apps=base.max_apps)
         if app.queue_max is not None or app.queue_guaranteed is not None:
             settings = replace(settings, max=app.queue_max or {}, guaranteed=app.queue_guaranteed or {})
         if app.queue_max_apps is not None:

@@ -201,6 +201,8 @@ class Scheduler:
                 self._remove_foreign(event.task_id)
             case events.SurroundingsChanged():
                 self._parking.stirred = True
+            case events.NamespaceQuotaChanged():
+                self._apps.change_namespace_quota(event)
             case events.Reconfigured():
                 self._configure(event.config)
             case events.Restored():

@@ -12,6 +12,7 @@ from fairfill.kube.books import Books
 from fairfill.kube.conditions import Conditions
 from fairfill.kube.events import EventWriter
 from fairfill.kube.lease import RENEW_SECONDS, Lease
+from fairfill.kube.namespaces import NamespaceTerms
 from fairfill.kube.pods import PodFacts, Role
 from fairfill.kube.recovery import Billed, recover
 from fairfill.kube.removing import Remover
@@ -54,6 +55,9 @@ class Follower:
 
     def defined(self, key: str) -> None:
         self.books.unpark(key)
+
+    def quota_changed(self, terms: NamespaceTerms) -> None:
+        self._engine.send(terms.quota)
 
     def priority_classes_changed(self) -> None:
         self.books.update_all(self.books.entries)

@@ -12,6 +12,7 @@ from fairfill.kube.spelling import OF_NAMESPACES, stray_keys
 from fairfill.kubeclient.api import Api
 from fairfill.kubeclient.objects import Meta, Object
 from fairfill.kubeclient.sizing import MOST_RESOURCES
+from fairfill.model.events import NamespaceQuotaChanged
 from fairfill.model.resources import VCORE, Resources, parse_amount
 
 log = logging.getLogger(__name__)
@@ -23,8 +24,14 @@ class NamespaceTerms(Struct, frozen=True):
     guaranteed: Resources | None = None
     max_apps: int | None = None
 
+    @property
+    def quota(self) -> NamespaceQuotaChanged:
+        return NamespaceQuotaChanged(self.tags["namespace"], self.max, self.guaranteed, self.max_apps)
 
-def read_terms(namespace: Meta) -> NamespaceTerms:
+
+def read_terms(namespace: Meta, before: NamespaceTerms | None = None) -> NamespaceTerms:
+    """A value that cannot be read stays as it was, so that a slip in an edit lifts no quota."""
+    before = before or NamespaceTerms({})
     annotations = namespace.annotations
     if misspelt := stray_keys(namespace, OF_NAMESPACES):
         log.warning("namespace %s: %s", namespace.name, misspelt)
@@ -37,16 +44,21 @@ def read_terms(namespace: Meta) -> NamespaceTerms:
     max_apps = annotations.get(names.NAMESPACE_MAX_APPS, "").strip()
     if max_apps and not (max_apps.isdecimal() and len(max_apps) < 19):
         log.warning("namespace %s: ignoring %s: not a whole number", namespace.name, names.NAMESPACE_MAX_APPS)
-        max_apps = ""
+        max_apps = "" if before.max_apps is None else str(before.max_apps)
     return NamespaceTerms(
         tags,
-        _amounts(namespace.name, names.NAMESPACE_QUOTA, quota),
-        _amounts(namespace.name, names.NAMESPACE_GUARANTEED, annotations.get(names.NAMESPACE_GUARANTEED)),
+        _amounts(namespace.name, names.NAMESPACE_QUOTA, quota, before.max),
+        _amounts(
+            namespace.name,
+            names.NAMESPACE_GUARANTEED,
+            annotations.get(names.NAMESPACE_GUARANTEED),
+            before.guaranteed,
+        ),
         int(max_apps) if max_apps else None,
     )
 
 
-def _amounts(namespace: str, key: str, text: str | None) -> Resources | None:
+def _amounts(namespace: str, key: str, text: str | None, before: Resources | None) -> Resources | None:
     try:
         written = msgspec.json.decode(text or "{}", type=dict[str, str | int | float])
         if len(written) > MOST_RESOURCES or any(len(name) > LONGEST_NAME for name in written):
@@ -55,7 +67,7 @@ def _amounts(namespace: str, key: str, text: str | None) -> Resources | None:
         return {name: parse_amount(name, amount) for name, amount in named.items()} or None
     except ValueError as error:
         log.warning("namespace %s: ignoring %s: %s", namespace, key, error)
-        return None
+        return before
 
 
 class _Namespaces(Struct):

@@ -24,9 +24,12 @@ LOOK_BACK = HOUR
 async def recover(engine: Engine, view: ClusterView, books: Books, billed: Billed) -> None:
     """The caller holds back the changes that come meanwhile, and passes them on afterwards."""
     views, last_seen = engine.scheduler.views, engine.last_seen
+    changed = {}  # The quotas that were edited while no server ran.
     for app in views.apps():
-        books.applications.restore(app.record.spec)
-    engine.apply(*map(NodeChanged, view.nodes.specs.values()))
+        books.applications.restore(spec := app.record.spec)
+        if (terms := view.namespaces.get(spec.namespace)) and terms.quota.applied_to(spec) != spec:
+            changed[spec.namespace] = terms.quota
+    engine.apply(*changed.values(), *map(NodeChanged, view.nodes.specs.values()))
 
     pods = list((view.pods | view.ended_unheard).values())
     view.ended_unheard.clear()

@@ -45,6 +45,8 @@ class Listener(Protocol):
     def defined(self, key: str) -> None:
         """The namespace or PodGroup has come or changed."""
 
+    def quota_changed(self, terms: NamespaceTerms) -> None: ...
+
     def priority_classes_changed(self) -> None: ...
 
     def job_stopped(self, uid: str) -> None: ...
@@ -185,9 +187,13 @@ class ClusterView:
 
     def _take_namespace(self, namespace: Namespace) -> None:
         meta = namespace.metadata
-        self.namespaces[meta.name], self._namespace_uids[meta.name] = read_terms(meta), meta.uid
+        before = self.namespaces.get(meta.name)
+        terms = self.namespaces[meta.name] = read_terms(meta, before)
+        self._namespace_uids[meta.name] = meta.uid
         self.constraints.set_namespace(meta.name, meta.labels)
         if self.listener:
+            if before and before.quota != terms.quota:
+                self.listener.quota_changed(terms)
             self.listener.defined(meta.name)
 
     def _drop_namespace(self, meta: Meta, _: Namespace | None) -> None:

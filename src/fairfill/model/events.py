@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fairfill.model.queues import PartitionConfig
 from fairfill.model.records import AppRecord, Interval, Outcome
@@ -90,6 +91,20 @@ class SurroundingsChanged(Struct, frozen=True):
     """Something that `Surroundings` answers from has changed, such as a volume or a disruption budget."""
 
 
+class NamespaceQuotaChanged(Struct, frozen=True):
+    """It replaces what the namespace's live applications said of their queues."""
+
+    namespace: str
+    max: Resources | None
+    guaranteed: Resources | None
+    max_apps: int | None
+
+    def applied_to(self, app: AppSpec) -> AppSpec:
+        return replace(
+            app, queue_max=self.max, queue_guaranteed=self.guaranteed, queue_max_apps=self.max_apps
+        )
+
+
 class Reconfigured(Struct, frozen=True):
     config: PartitionConfig
 
@@ -129,6 +144,7 @@ Event = (
     | ForeignChanged
     | ForeignEnded
     | SurroundingsChanged
+    | NamespaceQuotaChanged
     | Reconfigured
     | Restored
     | Recalled
