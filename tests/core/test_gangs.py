@@ -1,3 +1,5 @@
+import pytest
+
 from fairfill.model.decisions import Place
 from fairfill.model.durations import SECOND
 from fairfill.model.events import Ended, NodeRemoved, Started, StartFailed
@@ -84,6 +86,23 @@ def test_a_hard_gang_fails_after_its_timeout(cluster):
 
     assert job.state == "Failed"
     assert [refusal.reason for refusal in cluster.refusals] == ["ResourceReservationTimeout"] * 3
+
+
+@pytest.mark.parametrize("hard", [False, True])
+def test_the_timeout_stops_when_every_member_is_withdrawn(cluster, hard):
+    cluster.given(cpu=2)
+    job = cluster.submit("a", tasks=3, gang=3, timeout="1m", hard=hard, sealed=False)
+    cluster.advance("50s")
+    waiting = [task.id for wait in cluster.core.why(job.id, cluster.now) for task in wait.tasks]
+    cluster.send(*(Ended(task_id, cluster.now, Outcome.DELETED) for task_id in waiting))
+    cluster.advance("20s")
+    assert job.state == "Completing"
+
+    job.add(tasks=3, group="workers")
+    cluster.advance("59s")
+    assert (job.state, job.running) == ("Accepted", 0)
+    cluster.advance("1s")
+    assert job.state == ("Failed" if hard else "Running")
 
 
 def test_the_timeout_does_not_run_while_no_member_could_start(cluster):

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
@@ -15,7 +16,8 @@ def tool(program, *packages):
     with open(TOOLS / f"{prefix.name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
-            asyncio.run(_install(packages, prefix))
+            with ThreadPoolExecutor() as apart:  # The caller may have an event loop of its own.
+                apart.submit(asyncio.run, _install(packages, prefix)).result()
             (prefix / "complete").touch()
     return prefix / "bin" / program
 

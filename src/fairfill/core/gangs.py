@@ -100,6 +100,9 @@ class Gangs:
                     self._start_over(app, gang)
                 elif gang.state is GangState.BROKEN and not any(task.leaving for task in app.tasks):
                     self._begin(app, gang)  # Some evictions were refused, so it carries on.
+            if not app.tasks:  # Its members were withdrawn, and any that come later begin their own wait.
+                cancel(gang.timer)
+                gang.clock_runs = False
             if gang.state is GangState.FORMING:
                 self._issue_ticket(app, gang)
             elif gang.state is GangState.STARTED:
