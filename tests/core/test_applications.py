@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from fairfill.model.durations import HOUR, MINUTE, SECOND
-from fairfill.model.events import Aborted, Ended, KeptOpen, Submitted
+from fairfill.model.events import Aborted, Ended, KeptOpen, Started, Submitted
 from fairfill.model.records import Outcome, UsageKind
 from tests.support.simulated import amounts
 
@@ -145,6 +145,18 @@ def test_a_controller_that_gives_up_ends_the_application_without_the_wait(cluste
 
     cluster.send(KeptOpen(job.id, 0))
     assert job.state == "Failed"
+
+
+def test_an_aborted_application_stays_open_for_a_task_that_is_found_running(cluster):
+    cluster.given()
+    job = cluster.submit("a")
+    node = next(iter(cluster.nodes))
+    job.end()
+    late = replace(job.new_tasks(), already_running=True)
+    cluster.send(Aborted(job.id, "cancelled"), late, Started(late.tasks[0].id, node, cluster.now))
+    cluster.advance("1m")
+
+    assert job.state == "Failing"
 
 
 def test_an_application_that_is_reopened_without_end_keeps_its_first_and_last_states(cluster):

@@ -2,7 +2,7 @@ import pytest
 
 from fairfill.model.decisions import Place
 from fairfill.model.durations import SECOND
-from fairfill.model.events import Ended, NodeRemoved, Started, StartFailed
+from fairfill.model.events import Aborted, Ended, NodeRemoved, Started, StartFailed
 from fairfill.model.records import Outcome, UsageKind
 from fairfill.model.specs import GangSpec, TaskGroup
 from fairfill.model.views import Cause
@@ -103,6 +103,16 @@ def test_the_timeout_stops_when_every_member_is_withdrawn(cluster, hard):
     assert (job.state, job.running) == ("Accepted", 0)
     cluster.advance("1s")
     assert job.state == ("Failed" if hard else "Running")
+
+
+def test_a_restart_gives_an_aborted_gang_no_room(cluster):
+    cluster.given(cpu=2)
+    job = cluster.submit("a", tasks=2, gang=2)
+    cluster.send(Aborted(job.id, "cancelled"))
+    cluster.restart()
+    job.end(0, Outcome.FAILED)
+
+    assert (job.state, job.running, job.held) == ("Failing", 1, 0)
 
 
 def test_the_timeout_does_not_run_while_no_member_could_start(cluster):

@@ -148,13 +148,16 @@ class History:
         )
         cluster.requeue_victims = True
         self.fallen = []
+        self.leanings = [random.choice([0.1, 1, 1, 4]) for _ in range(20)]  # Each history has its own mix.
 
     def step(self):
         actions = {
             self.arrive: 8, self.arrive_as_gang: 3, self.grow: 2, self.exit: 5, self.wait: 8, self.abort: 0.5,
             self.lose_node: 0.5, self.refuse_eviction: 0.5, self.reload: 0.5, self.restart: 0.5,
+            self.withdraw: 0.5,
         }  # fmt: skip
-        self.random.choices(list(actions), list(actions.values()))[0]()
+        weights = [weight * lean for weight, lean in zip(actions.values(), self.leanings, strict=False)]
+        self.random.choices(list(actions), weights)[0]()
 
     def task(self):
         random = self.random
@@ -191,6 +194,13 @@ class History:
                 [Outcome.SUCCEEDED, Outcome.FAILED] if task in self.cluster.running else [Outcome.DELETED]
             )
             self.cluster.send(Ended(task, self.cluster.now, self.random.choice(outcomes)))
+
+    def withdraw(self):
+        cluster, views = self.cluster, self.cluster.core.views
+        if tasks := views.task_ids():
+            app_id = views.app_of(self.random.choice(tasks))
+            doomed = [task for task in tasks if views.app_of(task) == app_id]
+            cluster.send(*(Ended(task, cluster.now, Outcome.DELETED) for task in doomed))
 
     def wait(self):
         self.cluster.advance(self.random.choice(["1s", "10s", "1m", "6m"]))

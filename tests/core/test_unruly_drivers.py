@@ -1,5 +1,7 @@
 """Any events at all, in any order and with extreme values, leave the books sound."""
 
+from copy import deepcopy
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -9,20 +11,33 @@ from fairfill.core.scheduler import Scheduler
 from fairfill.model import events
 from fairfill.model.decisions import Evict, Place
 from fairfill.model.durations import MINUTE, NEVER, SECOND
-from fairfill.model.records import Outcome
+from fairfill.model.records import FINAL_STATES, AppState, Outcome
 from fairfill.model.resources import LARGEST_AMOUNT
 from fairfill.model.specs import AppSpec, GangSpec, NodeSpec, TaskGroup, TaskSpec
 from tests.core.test_random_histories import HISTORIES, LEAVES, random_queues
 from tests.support.neighbours import Neighbours
 from tests.support.simulated import EPOCH, queue_file
 
+NEXT_STATES = {
+    "New": {"Accepted", "Rejected"},
+    "Accepted": {"Running", "Resuming", "Completing", "Failing", "Completed", "Failed"},
+    "Running": {"Resuming", "Completing", "Failing", "Completed", "Failed"},
+    "Resuming": {"Accepted"},
+    "Completing": {"Accepted", "Running", "Failing", "Completed", "Failed"},
+    "Failing": {"Failed", "Rejected"},
+}
+
 
 class Driver:
     def __init__(self, seed):
         self.random, self.now = Random(seed), EPOCH
+        # Each history leans its own way, since some faults show only while other events are rare.
+        self.normality = self.random.choice([0.7, 0.85, 0.97])
+        self.leanings = [self.random.choice([0, 0.3, 1, 1, 3]) for _ in range(20)]
+        self.apps = self.random.choice([1, 2, 5])
 
     def usually(self, usual, *others):
-        return usual if self.random.random() < 0.85 else self.random.choice(others)
+        return usual if self.random.random() < self.normality else self.random.choice(others)
 
     def name(self, prefix, choices):
         return f"{prefix}{self.random.randrange(choices)}"
@@ -49,7 +64,7 @@ class Driver:
         )
 
     def submission(self):
-        random, app_id = self.random, self.name("app", 5)
+        random, app_id = self.random, self.name("app", self.apps)
         groups = tuple(
             TaskGroup(name, self.usually(2, 0, 1, 10**9), self.usually(self.resources(1), None))
             for name in self.usually("a", "ab", "")
@@ -77,7 +92,7 @@ class Driver:
         return parse_config(text).partition
 
     def event(self):
-        random, node, app_id = self.random, self.name("n", 4), self.name("app", 5)
+        random, node, app_id = self.random, self.name("n", 4), self.name("app", self.apps)
         task_id, outcome = self.name(f"{app_id}-", 6), random.choice(list(Outcome))
         weights = {
             self.submission: 10,
@@ -98,7 +113,10 @@ class Driver:
             ): 0.5,
             lambda: events.Reconfigured(self.config()): 0.2,
         }
-        return random.choices(list(weights), list(weights.values()))[0]()
+        leaning = [
+            weight * (lean + 0.05) for weight, lean in zip(weights.values(), self.leanings, strict=False)
+        ]
+        return random.choices(list(weights), leaning)[0]()
 
     def answer(self, decision):
         if isinstance(decision, Place):
@@ -106,13 +124,51 @@ class Driver:
         return events.Ended(decision.task.id, self.now, Outcome.DELETED)
 
 
-@pytest.mark.parametrize("seed", range(HISTORIES // 2))
+class Records:
+    """What a ledger would hold."""
+
+    def __init__(self):
+        self.apps, self.intervals = {}, {}
+
+    def keep(self, journal):
+        for interval in journal.intervals:
+            assert interval.end is None or interval.start <= interval.end
+            self.intervals.setdefault(interval.run, {})[interval.number] = interval
+        for record in journal.apps:
+            assert record.run not in self.apps or self.apps[record.run].finished is None
+            self.apps[record.run] = record
+            self.check(record, self.intervals.get(record.run, {}).values())
+
+    def check(self, record, intervals):
+        states = [state for _, state in record.state_log]
+        assert len(states) == 100 or all(after in NEXT_STATES[before] for before, after in pairwise(states))
+        used = {}
+        for interval in intervals:
+            if interval.end is None:
+                assert record.state not in (AppState.COMPLETING, *FINAL_STATES)
+            else:
+                interval.add_to(used, interval.end)
+        assert (record.closed_usage, record.intervals) == (used, len(intervals))
+
+    def restored(self):
+        for run, record in self.apps.items():
+            if record.finished is None:
+                still_open = [each for each in self.intervals.get(run, {}).values() if each.end is None]
+                yield events.Restored(deepcopy(record), still_open)
+
+
+@pytest.mark.parametrize("seed", range(HISTORIES))
 def test_no_events_break_the_books(seed, monkeypatch):
     if seed % 3 == 0:
         monkeypatch.setattr("fairfill.core.parking._CROWD", 0)
     driver = Driver(seed)
     core, random, answers = Scheduler(driver.config(), Neighbours()), driver.random, []
+    records = Records()
     for _ in range(150):
+        if random.random() < 0.02:
+            nodes = [events.NodeChanged(spec) for spec in core.views.node_specs()]
+            core, driver.now = Scheduler(driver.config(), Neighbours()), driver.now + 5 * MINUTE
+            core.apply([*records.restored(), *nodes], driver.now)
         driver.now += random.choice([0, 0, SECOND, 40 * SECOND, -SECOND])
         core.apply([*answers, *(driver.event() for _ in range(random.randint(1, 4)))], driver.now)
         decisions = core.schedule(driver.now, limit=random.choice([None, 2]))
@@ -123,7 +179,5 @@ def test_no_events_break_the_books(seed, monkeypatch):
         ]
 
         assert [fault for step in core.audit() for fault in step] == []
-        assert all(
-            each.end is None or each.start <= each.end for each in core.take_journal(driver.now).intervals
-        )
+        records.keep(core.take_journal(driver.now))
         assert all(wait.message for wait in (*core.waits(driver.now), *core.why("app0", driver.now)))

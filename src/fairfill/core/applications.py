@@ -70,9 +70,9 @@ class Applications:
         queue = tree.ensure(record.queue)
         queue.draining = queue.draining or (is_gone and not is_routed and record.queue != RECOVERY_QUEUE)
         self._apply_namespace_quota(queue, record.spec)
-        started_singly = any(state is AppState.RESUMING for _, state in record.state_log)
+        is_dissolved = any(state in (AppState.RESUMING, AppState.FAILING) for _, state in record.state_log)
         app = self._enrol(
-            record, queue, as_gang=not (started_singly or self._gang_objection(record.spec, queue))
+            record, queue, as_gang=not (is_dissolved or self._gang_objection(record.spec, queue))
         )
         app.admitted = record.first_start is not None
         self.restored[app] = None
@@ -90,8 +90,8 @@ class Applications:
         """It has a task again."""
         record = app.record
         record.last_end = None
+        cancel(app.completion)
         if record.state is AppState.COMPLETING:
-            cancel(app.completion)
             has_run = record.first_start is not None
             self._accounting.enter(app, AppState.RUNNING if has_run else AppState.ACCEPTED, self._books.now)
             if has_run:

@@ -39,9 +39,12 @@ class Tasks:
         books = self._books
         live = books.apps.get(event.app.id)
         if live in self._apps.restored and live.gang is not None and event.app.gang is not None:
-            # The ledger cannot keep a group's node filter.
-            groups = live.gang.groups
-            groups.update({group.name: group for group in event.app.gang.groups if group.name in groups})
+            # The ledger cannot keep a group's rules. Its size stays the one that was admitted.
+            for told in event.app.gang.groups:
+                if kept := live.gang.groups.get(told.name):
+                    live.gang.groups[told.name] = replace(
+                        kept, node_filter=told.node_filter, neighbour_rules=told.neighbour_rules
+                    )
         new = []
         for spec in {spec.id: spec for spec in event.tasks}.values():
             if not books.lanes.has_room_for(spec.resources):
