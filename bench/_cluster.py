@@ -108,7 +108,8 @@ async def bindings(session):
                     version = VERSION.search(line)[1].decode()
 
     async def more(count):
-        return [await times.get() for _ in range(count)]
+        async with asyncio.timeout(300):  # The scheduler may have died.
+            return [await times.get() for _ in range(count)]
 
     async with asyncio.TaskGroup() as group:
         following = group.create_task(follow(version))
