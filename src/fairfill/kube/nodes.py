@@ -12,13 +12,15 @@ from msgspec.structs import replace
 from fairfill.kube.names import INSTANCE_TYPE, LENDING
 from fairfill.kubeclient.objects import LENDING_CONDITION, Meta, Node, find_condition
 from fairfill.kubeclient.sizing import read_resources
-from fairfill.model.resources import LARGEST_AMOUNT, LENT
+from fairfill.model.resources import LARGEST_AMOUNT, LENT, Resources
 from fairfill.model.specs import NodeFilter, NodeSpec, Taint
 
 log = logging.getLogger(__name__)
 
 AGENT_SILENCE_SECONDS = 180
 MOST_NODE_RESOURCES = 128
+# A kubelet judges a pod by its own copy of the node, and fails it for good if that shows too little.
+KUBELET_LAG_SECONDS = 4
 
 
 class OfflineFilter(Struct, frozen=True, cache_hash=True):
@@ -32,6 +34,14 @@ class OfflineFilter(Struct, frozen=True, cache_hash=True):
         return self.others.rejects(node) if self.others else None
 
 
+class _Rise(Struct):
+    """More has been lent than is on offer yet."""
+
+    due: float
+    ripening: Resources  # The least that the node has shown since the rise.
+    latest: NodeSpec
+
+
 class Nodes:
     def __init__(self, changed: Callable[[str, NodeSpec | None], None]) -> None:
         self.specs: dict[str, NodeSpec] = {}
@@ -39,6 +49,7 @@ class Nodes:
         self._uids: dict[str, str] = {}
         # The agent's latest heartbeat, and when it came by our monotonic clock, as nodes' clocks drift.
         self._heartbeats: dict[str, tuple[datetime | None, float]] = {}
+        self._rises: dict[str, _Rise] = {}
 
     def take(self, node: Node) -> None:
         meta = node.metadata
@@ -51,19 +62,35 @@ class Nodes:
             instance_type=meta.labels.get(INSTANCE_TYPE, ""),
         )
         self._uids[meta.name] = meta.uid
-        self._set(spec if self._may_lend(node) else _without_lending(spec))
+        known = self.specs.get(meta.name, spec)
+        self._offer(spec if self._may_lend(node) else _without_lending(spec), known.capacity)
 
     def drop(self, meta: Meta, _: Node | None) -> None:
         if self._uids.get(meta.name) == meta.uid:  # Otherwise a namesake has already taken its place.
             del self._uids[meta.name], self.specs[meta.name]
             self._heartbeats.pop(meta.name, None)
+            self._rises.pop(meta.name, None)
             self._changed(meta.name, None)
 
     async def mind_agents(self) -> None:
         while True:
             await asyncio.sleep(1)
             for name in filter(self._is_quiet, self._heartbeats):
-                self._set(_without_lending(self.specs[name]))
+                self._offer(_without_lending(self.specs[name]), {})
+            for name in [name for name, rise in self._rises.items() if rise.due <= time.monotonic()]:
+                rise = self._rises.pop(name)
+                self._offer(rise.latest, rise.ripening)
+
+    def _offer(self, spec: NodeSpec, settled: Resources) -> None:
+        """A fall in what is lent counts at once, and a rise only when the kubelet must have heard of it."""
+        capacity, rise = _lending_at_most(spec.capacity, settled), self._rises.pop(spec.name, None)
+        if capacity != spec.capacity:
+            rise = rise or _Rise(time.monotonic() + KUBELET_LAG_SECONDS, spec.capacity, spec)
+            self._rises[spec.name] = _Rise(rise.due, _lending_at_most(spec.capacity, rise.ripening), spec)
+            spec = replace(spec, capacity=capacity)
+        if self.specs.get(spec.name) != spec:
+            self.specs[spec.name] = spec
+            self._changed(spec.name, spec)
 
     def _may_lend(self, node: Node) -> bool:
         name, lending = node.metadata.name, find_condition(node.status.conditions, LENDING_CONDITION)
@@ -79,11 +106,6 @@ class Nodes:
     def _is_quiet(self, name: str) -> bool:
         return time.monotonic() - self._heartbeats[name][1] > AGENT_SILENCE_SECONDS
 
-    def _set(self, spec: NodeSpec) -> None:
-        if self.specs.get(spec.name) != spec:
-            self.specs[spec.name] = spec
-            self._changed(spec.name, spec)
-
 
 def _capacity(node: Node) -> dict[str, int]:
     allocatable = node.status.allocatable
@@ -96,6 +118,15 @@ def _capacity(node: Node) -> dict[str, int]:
     return {name: min(amount, LARGEST_AMOUNT) for name, amount in capacity.items()}
 
 
+def _lending_at_most(capacity: Resources, most: Resources) -> Resources:
+    return {
+        name: min(amount, most[name]) if name in LENT.values() else amount
+        for name, amount in capacity.items()
+        if name in most or name not in LENT.values()
+    }
+
+
 def _without_lending(spec: NodeSpec) -> NodeSpec:
-    capacity = {name: amount for name, amount in spec.capacity.items() if name not in LENT.values()}
-    return replace(spec, capacity=capacity, labels={**spec.labels, LENDING: "paused"})
+    return replace(
+        spec, capacity=_lending_at_most(spec.capacity, {}), labels={**spec.labels, LENDING: "paused"}
+    )
