@@ -100,6 +100,12 @@ def test_a_node_is_labelled_reconfigured_killed_and_reset(n1):
         assert first.recv(1) == b""
     assert "network-bandwidth-rate=1000" in n1.controls()["network-qos"]["fix"]
 
+    mark = "volcano.sh/evicting-memory-high-watermark"
+    cluster.patch(f"{NODES}/n1", {"metadata": {"annotations": {mark: "85%"}}})
+    eventually(lambda: "the memory high one is '85%'" in n1.controls()["config"]["detail"])
+    cluster.patch(f"{NODES}/n1", {"metadata": {"annotations": {mark: None}}})
+    eventually(lambda: n1.controls()["config"]["state"] == "enforced")
+
     in_zone_a = {"selector": {"matchLabels": {"zone": "a"}}, "cpuQosConfig": {"enable": False}}
     cluster.patch(CONFIG_MAP, config_map({}, [in_zone_a]))
     cluster.patch(CONFIG_MAP, config_map({"evictingConfig": {"evictingCPULowWatermark": 90}}))

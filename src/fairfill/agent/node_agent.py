@@ -20,7 +20,7 @@ from fairfill.colocation.policy import Control, Policy
 from fairfill.colocation.workloads import Workload
 from fairfill.config.agent import CONFIGMAP_KEY
 from fairfill.config.agent_live import NOTHING_SET, LiveAgentConfig
-from fairfill.config.agent_policy import policy_for
+from fairfill.config.agent_policy import policy_for, watermark_fault
 from fairfill.kubeclient.api import Api, ApiError
 from fairfill.kubeclient.objects import ConfigMap, Meta, Node, Pod
 from fairfill.kubeclient.sizing import read_resources
@@ -71,7 +71,7 @@ class NodeAgent:
         self._changed, self._ticked = asyncio.Event(), asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._started = self._has_lent = False
-        self._publish_error = self._evict_error = ""
+        self._publish_error = self._evict_error = self._watermark_error = ""
         self._evict_error_until = 0
 
     async def run(self) -> None:
@@ -102,7 +102,12 @@ class NodeAgent:
             held_back = held_back or "pods cannot be evicted, so what was lent could not be taken back"
         if keeper.kubepods and not keeper.writable:
             held_back = held_back or "cgroups cannot be written, so borrowers could not be held to limits"
-        controls = [*keeper.cgroup_controls(), self._network.status, lending, eviction, self._config.status]
+        config = self._config.status
+        if self._watermark_error and config.state is not ControlState.FAILED:
+            config = ControlStatus(
+                config.name, ControlState.FAILED, self._watermark_error, "correct the annotation"
+            )
+        controls = [*keeper.cgroup_controls(), self._network.status, lending, eviction, config]
         controls += [self._connection(), *([self._reporter.status] if self._reporter else [])]
         return keeper.status(self._options.node, controls, held_back)
 
@@ -158,6 +163,9 @@ class NodeAgent:
         policy, options, meta = Policy(), self._options, node.metadata
         if config := self._config.current:
             policy = policy_for(config, meta.labels, meta.annotations, options.features, options.lent_percent)
+        said, self._watermark_error = self._watermark_error, watermark_fault(meta.annotations)
+        if self._watermark_error not in (said, ""):
+            log.error("%s", self._watermark_error)
         allocatable = read_resources(node.status.allocatable)
         self._keeper.configure(policy, {name: allocatable.get(name, 0) for name in (VCORE, MEMORY)})
         self._changed.set()

@@ -63,7 +63,7 @@ def policy_for(
     threshold = number["cpuThrottlingThreshold"] if Control.CPU_THROTTLE in controls else None
     if controls & {Control.CPU_QOS, Control.EVICTION}:
         controls.add(Control.CPU_THROTTLE)  # Both work by squeezing, with or without a threshold.
-    annotated = _annotated_watermarks(annotations)
+    annotated = None if watermark_fault(annotations) else _annotated_watermarks(annotations)
     watermarks = annotated or {
         resource: Watermarks(number[f"evicting{kind}LowWatermark"], number[f"evicting{kind}HighWatermark"])
         for kind, resource in (("CPU", VCORE), ("Memory", MEMORY))
@@ -91,19 +91,30 @@ def policy_for(
     )
 
 
+def watermark_fault(annotations: Texts) -> str:
+    """As in Volcano, one bad value on a node discards all its watermarks."""
+    try:
+        _annotated_watermarks(annotations)
+    except ValueError as error:
+        return f"the node's watermark annotations are ignored: {error}"
+    return ""
+
+
 def _annotated_watermarks(annotations: Texts) -> dict[str, Watermarks] | None:
-    """As in Volcano: those not annotated take the built-in values, and one bad value discards them all."""
+    """Those that are not annotated take the built-in values."""
     found, annotated = {}, False
     for kind, resource in _RESOURCES.items():
         built_in, values = Policy().watermarks[resource], []
         for level, default in (("low", built_in.low), ("high", built_in.high)):
             text = _annotation(annotations, kind, level)
             if text and not (text.isascii() and text.isdigit() and len(text) < 10):
-                return None
+                raise ValueError(f"the {kind} {level} one is {text[:20]!r}; write a whole number, such as 80")
             annotated |= bool(text)
             values.append(int(text or default))
         found[resource] = Watermarks(*values)
-    return found if annotated and all(marks.low < marks.high for marks in found.values()) else None
+        if values[0] >= values[1]:
+            raise ValueError(f"the {kind} low one, {values[0]}, is not under the high one, {values[1]}")
+    return found if annotated else None
 
 
 def _annotation(annotations: Texts, kind: str, level: str) -> str | None:
