@@ -171,6 +171,15 @@ def test_csv_is_in_hours_and_the_same_from_the_command_and_the_route(billed):
     assert found == [["", "1", "2", "45"], ["maps", "8", "0", "60"]]
 
 
+def test_the_csv_counts_an_evicted_borrowers_cores_with_the_other_preempted_ones(site):  # noqa: F811
+    site.ledger.write([job(1, MAY, MAY + HOUR, resources={BATCH_CPU: 2000}, outcome=Outcome.EVICTED)])
+
+    (row,) = csv.DictReader(usage(site, "2026-05", "--csv").stdout.splitlines())
+
+    assert row["preempted_vcore_core_hours"] == "2"
+    assert not [heading for heading in row if "batch" in heading]
+
+
 def test_a_column_of_the_csv_adds_up_to_the_total(billed, prices):
     text = usage(billed, "2026-05", "--by", "queue", "--prices", prices, "--csv").stdout
     lines = list(csv.DictReader(io.StringIO(text)))

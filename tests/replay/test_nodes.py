@@ -57,11 +57,12 @@ def read(tmp_path):
         json.dumps(LISTING).encode("utf-16"),
         yaml.safe_dump(LISTING).encode("utf-16"),
         TABLE.replace(",", "\t").encode("utf-16"),
+        "name,cpu,memory,gpu\na,32,128 GiB,8\nb,0.5,1024MiB,0\n",
         "[nodes]\n" + TABLE + "# retired,8,1Gi,0\n",
         "Node name,Cores per node,RAM [GiB],GPU count\na,32,128,8\nb,0.5,1,0\n",
         "| name | cpu | memory | # GPUs |\n|-|--:|-|-|\n| a | 32 | 128Gi | 8 |\n| b | 0.5 | 1Gi | 0 |\n",
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_every_form_gives_the_same_nodes(read, text):
     names = ("vcore", "memory", "nvidia.com/gpu")
@@ -95,6 +96,7 @@ def test_a_column_that_is_not_understood_is_named(tmp_path):
         (TABLE + "c,,1Gi,0\n", "nodes:4: cpu: is empty"),
         ("name,cpu_milli\na,32,000\n", "has more cells than the header"),
         ("name;cpu_milli\na;32.000\n", "may be a fraction or thousands"),
+        ("name;cpu\na;1.024\n", "may be a fraction or thousands"),
         ("cpu,cores\n1,2\n", "two columns for one resource"),
         ("cpu,count\n1,999999999\n", "limit of 100,000 nodes"),
         ('name,cpu,note\na,1,"old\nb,1,new\n', "nodes:3: is not CSV"),
@@ -105,7 +107,7 @@ def test_a_column_that_is_not_understood_is_named(tmp_path):
         ('{"a":' + "[" * 100_000, "is not a list of nodes"),
         ('{"a":' * 2_000_001, "limit of 2,000,000 JSON objects"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_bad_list_is_explained(read, text, message):
     with pytest.raises(UserError, match=message):

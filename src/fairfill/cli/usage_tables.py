@@ -8,7 +8,7 @@ from fairfill.cli.output import note, print_table
 from fairfill.client.usage_csv import amounts_of, hours
 from fairfill.client.wire.usage import Amounts, UsageReport, UsageRow, Use, WastefulApp
 from fairfill.model.durations import format_duration
-from fairfill.model.resources import BATCH_CPU, GPU, MEMORY, PODS, VCORE
+from fairfill.model.resources import GPU, MEMORY, PODS, VCORE
 from fairfill.model.usage import Kind
 
 _UNITS = {VCORE: "CORE-H", MEMORY: "GIB-H", GPU: "GPU-H"}
@@ -99,8 +99,7 @@ def _print_waste(apps: list[WastefulApp], currency: str) -> None:
 
 
 def _hours(amounts: Amounts, resource: str) -> str:
-    # Borrowed cores that were then preempted or only held keep their own name in the report.
-    amount = hours(amounts, resource) + (hours(amounts, BATCH_CPU) if resource == VCORE else 0)
+    amount = hours(amounts, resource)
     return _number(amount) if amount else ""
 
 

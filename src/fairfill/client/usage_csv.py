@@ -9,7 +9,7 @@ from decimal import Decimal
 from fairfill.client.wire.usage import Amounts, UsageReport, Use, WastefulApp
 from fairfill.model.durations import SECOND
 from fairfill.model.prices import GIB, billing_unit
-from fairfill.model.resources import MEMORY, VCORE
+from fairfill.model.resources import LENT, MEMORY, VCORE
 from fairfill.model.search import lineage
 from fairfill.model.usage import Kind
 
@@ -22,7 +22,11 @@ _NUMBER = re.compile(r"^(?=(\d{12,}|0\d+|\d+[eE]\d+)$)")
 
 
 def hours(amounts: Amounts, resource: str) -> Decimal:
-    return amounts.get(resource, Decimal(0)) / (3600 * billing_unit(resource))
+    """Borrowed capacity that was then preempted or only held keeps its own name in a report, but not here."""
+    names = (resource, LENT[resource]) if resource in LENT else (resource,)
+    return sum((amounts[name] for name in names if name in amounts), Decimal(0)) / (
+        3600 * billing_unit(resource)
+    )
 
 
 def amounts_of(use: Use, kind: Kind) -> Amounts:
@@ -44,7 +48,7 @@ def _row_lines(report: UsageReport) -> Iterator[_Line]:
     # The columns for CPU and memory are always there, so that one month's file lines up with the next.
     columns = [(kind, resource) for kind in Kind for resource in (VCORE, MEMORY)]
     others = [(kind, name) for kind in Kind for name in sorted(amounts_of(report.total, kind))]
-    others = [column for column in others if column not in columns]
+    others = [column for column in others if column not in columns and column[1] not in LENT.values()]
     # A pivot table on one of these gives the totals of subtrees.
     rows = [row for row in report.rows if not row.subtotal]
     levels = range(1, max((row.key.get("queue", "").count(".") for row in rows), default=0))

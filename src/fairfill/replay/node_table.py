@@ -48,7 +48,7 @@ def read_table(table: str, at: Place) -> Iterator[tuple[NodeSpec, Place]]:
             if any(cell.strip() for cell in row[len(headings) :]):
                 place.error("has more cells than the header", "write numbers without separators")
             elif any(cells.get(heading, "").strip("-:") for heading in sizes):
-                yield from ((node, place) for node in _row_nodes(cells, sizes, place))
+                yield from ((node, place) for node in _row_nodes(cells, sizes, delimiter, place))
     except csv.Error as error:
         Place(at.findings, at.file, above + rows.line_num).error(f"is not CSV: {error}", "check its quotes")
 
@@ -85,7 +85,7 @@ def _size_columns(headings: list[str], at: Place) -> _Sizes:
     return sizes
 
 
-def _row_nodes(cells: dict[str, str], sizes: _Sizes, at: Place) -> Iterator[NodeSpec]:
+def _row_nodes(cells: dict[str, str], sizes: _Sizes, delimiter: str, at: Place) -> Iterator[NodeSpec]:
     name = next(filter(None, map(cells.get, _NAME_COLUMNS)), f"line-{at.line}")
     if name.lower() in ("total", "sum", "grand total"):
         return
@@ -93,7 +93,7 @@ def _row_nodes(cells: dict[str, str], sizes: _Sizes, at: Place) -> Iterator[Node
     for heading, (resource, unit) in sizes.items():
         try:
             if cell := cells.get(heading):
-                capacity[resource] = _cell_amount(cell, resource, unit)
+                capacity[resource] = _cell_amount(cell, resource, unit, delimiter)
             elif resource == VCORE:
                 raise ValueError("is empty; every node needs processors")
         except ValueError as error:
@@ -107,10 +107,13 @@ def _row_nodes(cells: dict[str, str], sizes: _Sizes, at: Place) -> Iterator[Node
         yield NodeSpec(name if copies == 1 else f"{name}-{copy}", capacity)
 
 
-def _cell_amount(cell: str, resource: str, unit: str) -> int:
-    if unit in ("m", "Mi", "M") and _GROUPED_DIGITS.fullmatch(cell):
+def _cell_amount(cell: str, resource: str, unit: str, delimiter: str) -> int:
+    # Semicolons divide the cells where a comma marks fractions, and a dot thousands.
+    if (unit in ("m", "Mi", "M") or delimiter == ";") and _GROUPED_DIGITS.fullmatch(cell):
         raise ValueError(f"{quoted(cell)} may be a fraction or thousands; write it without the dot")
     text = cell + unit if re.fullmatch(r"[0-9.eE+]+", cell) else cell
+    if resource == MEMORY:
+        text = re.sub(r" *([MGT]i?)B$", r"\1", text)
     amount = parse_amount(resource, text)
     if resource == MEMORY and 0 < amount < 2**24:
         raise ValueError(f"{quoted(cell)} is only {amount} bytes; add a unit such as Gi")
