@@ -179,9 +179,9 @@ def test_no_token_crosses_a_network_in_the_clear(shared, monkeypatch):
     assert Client(shared.url, token).overview().nodes == 1
 
 
-def make_certificate(path):
+def make_certificate(path, name="fairfill.example"):
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
-    request += " -addext subjectAltName=DNS:localhost,DNS:fairfill.example"
+    request += f" -addext subjectAltName=DNS:localhost,DNS:{name}"
     subprocess.run(
         [*request.split(), "-keyout", path, "-out", f"{path}.crt"], check=True, capture_output=True
     )
@@ -201,7 +201,7 @@ def test_tls_is_verified_and_a_renewed_certificate_is_picked_up(tmp_path, monkey
         with pytest.raises(ApiError, match=r"authority with Client\(ca=...\)$"):
             Client(by_name, site.tokens.token).apps()
 
-        make_certificate(pair)
+        make_certificate(pair, "renamed.example")
         address = locate(site.listener, site.url, "ann", privileged=False)
         assert "PRIVATE" not in address.certificate
 
@@ -214,6 +214,7 @@ def test_tls_is_verified_and_a_renewed_certificate_is_picked_up(tmp_path, monkey
                 return None
 
         assert eventually(renewed) == {"user": "ann", "seesAll": False}
+        assert site.http.get("/readyz", headers={"Host": "renamed.example"}).status_code == 200
 
 
 def test_a_taken_port_a_bad_address_and_a_bad_certificate_are_explained(site, tmp_path):

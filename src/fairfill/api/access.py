@@ -56,7 +56,11 @@ class Gate:
     def __init__(self, access: Access, open_reading: bool, allowed_hosts: Iterable[str] = ()) -> None:
         self._access = access
         self._open_reading = open_reading
-        self._hosts = {_host_name(host) for host in ("localhost", socket.gethostname(), *allowed_hosts)}
+        self._hosts: set[str] = set()
+        self.allow_hosts(("localhost", socket.gethostname(), *allowed_hosts))
+
+    def allow_hosts(self, hosts: Iterable[str]) -> None:
+        self._hosts.update(map(_host_name, hosts))
 
     def knows_host(self, header: str) -> bool:
         """A page on another site can point its own name at this server, but cannot send a bare address."""

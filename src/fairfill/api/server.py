@@ -81,7 +81,9 @@ async def serve_api(
         chores = [asyncio.create_task(backend.keep_up())]
         if tls:
             protocol = partial(LimitedConnection, config, server.server_state, {})
-            chores += map(asyncio.create_task, (tls.follow(), accept_tls(listening, tls.context, protocol)))
+            chores += map(
+                asyncio.create_task, (tls.follow(gate), accept_tls(listening, tls.context, protocol))
+            )
         try:
             reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, host)
             yield f"http{'s' if tls else ''}://{f'[{reachable}]' if ':' in reachable else reachable}:{port}"
@@ -146,12 +148,13 @@ class _Certificate:
         listed = (each.value for each in extensions if isinstance(each.value, x509.SubjectAlternativeName))
         return [name for names in listed for name in names.get_values_for_type(x509.DNSName)]
 
-    async def follow(self) -> None:
+    async def follow(self, gate: Gate) -> None:
         while True:
             await asyncio.sleep(CERTIFICATE_CHECK_SECONDS)
             try:
                 self._load()
-            except UserError as error:
+                gate.allow_hosts(self.names())
+            except (UserError, OSError, ValueError) as error:
                 log.warning("%s; the previous certificate stays in use", error)
 
     def _load(self) -> None:
