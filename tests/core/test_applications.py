@@ -147,6 +147,20 @@ def test_a_controller_that_gives_up_ends_the_application_without_the_wait(cluste
     assert job.state == "Failed"
 
 
+def test_a_start_that_is_taken_back_does_not_end_the_wait(cluster):
+    cluster.given(cpu=2)
+    job = cluster.submit("a", tasks=2)
+    cluster.reload({"a": {"max": {"vcore": 0}}})
+    job.end(outcome=Outcome.LOST, requeue=True)
+    cluster.advance("1m")
+    assert (job.state, job.record.wait_time(cluster.now)) == ("Accepted", MINUTE)
+
+    cluster.reload({"a": {}})
+    cluster.advance("3s")
+    job.end(outcome=Outcome.LOST, requeue=True)
+    assert (job.record.wait_time(cluster.now), job.record.elapsed_time(cluster.now)) == (MINUTE, 3 * SECOND)
+
+
 def test_an_aborted_application_stays_open_for_a_task_that_is_found_running(cluster):
     cluster.given()
     job = cluster.submit("a")

@@ -105,6 +105,28 @@ def test_a_reload_applies_new_user_limits_to_running_work(cluster):
     assert second.running == 3
 
 
+def test_a_removed_queue_keeps_its_limits_through_a_restart(cluster):
+    cluster.given({"old": {"max": {"vcore": 2}, "maxapplications": 1}}, cpu=16)
+    jobs = [cluster.submit("old", tasks=3), cluster.submit("old")]
+    cluster.reload({"new": {}})
+    cluster.restart()
+    assert [job.running for job in jobs] == [2, 0]
+
+    jobs[0].end(slice(2))
+    assert [job.running for job in jobs] == [1, 0]
+
+
+def test_an_application_that_waits_to_run_again_keeps_its_slot_through_a_restart(cluster):
+    cluster.given({"a": {"maxapplications": 1, "max": {"vcore": 2}}})
+    first, second = cluster.submit("a", cpu=2), cluster.submit("a")
+    cluster.advance("1s")
+    cluster.reload({"a": {"maxapplications": 1, "max": {"vcore": 1}}})
+    first.end(outcome=Outcome.PREEMPTED, requeue=True)
+    cluster.restart()
+
+    assert (first.running, second.running) == (0, 0)
+
+
 def test_a_namespace_quota_caps_a_dynamic_queue_only(cluster):
     cluster.given({"fixed": {}}, cpu=16, placementrules=[{"name": "provided", "create": True}])
     jobs = [cluster.job(queue, queue_max=amounts(cpu=2)) for queue in ("made", "fixed")]

@@ -21,7 +21,7 @@ from tests.support.simulated import EPOCH, queue_file
 NEXT_STATES = {
     "New": {"Accepted", "Rejected"},
     "Accepted": {"Running", "Resuming", "Completing", "Failing", "Completed", "Failed"},
-    "Running": {"Resuming", "Completing", "Failing", "Completed", "Failed"},
+    "Running": {"Accepted", "Resuming", "Completing", "Failing", "Completed", "Failed"},
     "Resuming": {"Accepted"},
     "Completing": {"Accepted", "Running", "Failing", "Completed", "Failed"},
     "Failing": {"Failed", "Rejected"},
@@ -102,6 +102,7 @@ class Driver:
             lambda: events.EvictionFailed(task_id, "429"): 2,
             lambda: events.Aborted(app_id, "cancelled"): 0.3,
             lambda: events.KeptOpen(app_id, self.moment()): 0.3,
+            lambda: events.Closed(app_id): 0.3,
             lambda: events.NodeChanged(
                 NodeSpec(node, self.resources(6), schedulable=self.usually(True, False))
             ): 3,

@@ -144,6 +144,29 @@ def test_gang_annotations_that_have_no_effect_draw_an_event(scheduler, work):
     assert "TaskGroupsError" not in here.events("sound")
 
 
+def test_a_corrected_application_is_a_new_run_once_its_old_pods_have_gone(scheduler, work):
+    def gang(members):
+        groups = [{"name": "w", "minMember": members, "minResource": {"cpu": "1"}}]
+        return {Y + "task-groups": json.dumps(groups), Y + "task-group-name": "w"}
+
+    work.add_nodes(node("n"))
+    work.create(
+        member("regrouped", "big", annotations=gang(5)), member("moved", "p", "root.two-cores", cpu=3)
+    )
+    work.until_told("big", "Unschedulable")
+    work.until_told("p", "QueueMaximum")
+    first = scheduler.app("moved")["run"]
+    work.delete("big")
+    work.delete("p")
+    work.create(
+        member("regrouped", "small", annotations=gang(1)), member("moved", "p", "root.borrower", cpu=3)
+    )
+
+    work.until_bound("small", "p")
+    assert scheduler.app("moved")["queueName"] == "root.borrower"
+    assert scheduler.app(f"moved?run={first}")["applicationState"] == "Completed"
+
+
 def test_a_misspelt_key_draws_an_event_with_the_right_one(scheduler, work):
     work.add_nodes(node("n"))
     work.create(member("typo", "typo", annotations={Y + "task-group": GROUPS}))

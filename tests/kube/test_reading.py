@@ -142,6 +142,7 @@ def test_the_outcome(phase, was_terminating, condition, outcome):
         ("annotations", "scheduling.x-k8s.io/pod-group", "mean the label scheduling.x-k8s.io/pod-group?"),
         ("labels", "scheduling.x-k8s.io/podGroup", "mean the label scheduling.x-k8s.io/pod-group?"),
         ("annotations", "scheduling.k8s.io/group-name", "mean the label scheduling.x-k8s.io/pod-group?"),
+        ("labels", "volcano.sh/qos-level", "mean the annotation volcano.sh/qos-level?"),
         ("labels", "applicationID", "mean the label applicationId?"),
         ("annotations", Y + "namespace.quota", "belongs on the namespace"),
         ("annotations", Y + "colour", "which Fairfill does not know"),
@@ -155,15 +156,17 @@ def test_a_key_that_is_never_read_is_named_with_the_nearest_that_is(kind, key, a
 @pytest.mark.parametrize(
     ("key", "value", "is_ignored"),
     [
-        ("user.info", "ann", True),
-        ("user.info", '{"username": "ann"}', True),
-        ("user.info", '{"user": "nobody"}', False),
-        ("allow-preemption", "no", True),
-        ("allow-preemption", "false", False),
+        (Y + "user.info", "ann", True),
+        (Y + "user.info", '{"username": "ann"}', True),
+        (Y + "user.info", '{"user": "nobody"}', False),
+        ("volcano.sh/qos-level", "be", True),
+        ("volcano.sh/qos-level", "LS", False),
+        (Y + "allow-preemption", "no", True),
+        (Y + "allow-preemption", "false", False),
     ],
 )
 def test_a_value_that_cannot_be_read_is_named(key, value, is_ignored):
-    assert (key in "".join(stray_values(Meta(annotations={Y + key: value})))) == is_ignored
+    assert (key in "".join(stray_values(Meta(annotations={key: value})))) == is_ignored
 
 
 def test_right_keys_and_other_peoples_draw_no_comment():

@@ -2,17 +2,20 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
 
 from fairfill.client.jobs import Finished
 from fairfill.client.state import NoServer, ServerSocket, state_folder
+from fairfill.linux.cgroups import Tree
 from fairfill.local.claim import claim_state
 from fairfill.local.store import JobStore, Result
 from fairfill.model.errors import UserError
 from tests.support.needs import needs_programs, needs_root
-from tests.support.server import Server
+from tests.support.postgres import needs_postgres, postgres, postgres_url  # noqa: F401
+from tests.support.server import Server, eventually, running_server
 
 
 @pytest.mark.parametrize(
@@ -88,6 +91,51 @@ def test_a_job_that_would_fill_the_disk_keeps_its_start_and_end_and_leaves_room_
         assert server.run("logs", next_job).stdout == "\0" * 1024**2
     finally:
         server.close()
+
+
+@needs_postgres
+def test_while_the_ledger_is_away_no_job_seems_to_run_and_its_wait_goes_on(postgres, postgres_url):  # noqa: F811
+    with running_server("--database", postgres_url) as server:
+        first = server.submit("until [ -e go ]; do sleep 0.02; done", "--cpu", 4)
+        second = server.submit("true")
+        server.wait_for(first, "Running")
+        eventually(
+            lambda: server.run("logs", first).returncode == 0 and list(server.state.glob("jobs/*/0.log"))
+        )
+        postgres.stop()
+        (server.folder / "go").touch()
+
+        eventually(
+            lambda: (
+                "until the ledger can be written" in server.run("why", second).stdout
+                and server.app(first)["finishedTime"]
+            )
+        )
+        server.wait_for(second, "Accepted")
+        mended = time.time_ns()
+        postgres.start()
+
+        app = server.wait_for(second, "Completed")
+        assert app["submissionTime"] + app["waitTime"] > mended
+
+
+def test_a_server_does_not_start_on_a_queue_file_that_has_lost_its_queues(tmp_path):
+    server = Server(tmp_path, queues="")
+    server.launch()
+
+    assert server.process.wait(60) == 1
+    assert "queues.yaml: holds no queues" in server.log.read_text()
+
+
+def test_a_cgroup_that_was_only_partly_removed_is_found_again(tmp_path):
+    tree = Tree(False, *(f"{tmp_path}/{name}" for name in ("cpu", "cpuacct", "memory", "cpuset", "unified")))
+    tree.create("/job")
+    (tmp_path / "cpuacct/job/busy").touch()
+
+    with pytest.raises(OSError):
+        tree.remove("/job")
+
+    assert tree.exists("/job")
 
 
 def test_jobs_that_end_together_share_their_writes_and_a_crash_forgets_none(tmp_path):

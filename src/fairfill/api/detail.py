@@ -19,6 +19,7 @@ from fairfill.model.views import AppView
 
 TASKS_PER_PAGE = 10_000
 RUNS_SEARCHED = 10_000
+_STALLED = "nothing is started until the ledger can be written; the Ledger health check has the cause"
 
 
 async def describe(backend: Backend, caller: Caller, view: AppView, skipped: int, brief: bool) -> object:
@@ -26,6 +27,8 @@ async def describe(backend: Backend, caller: Caller, view: AppView, skipped: int
     record, now = view.record, backend.engine.now()
     waits = backend.engine.scheduler.why(record.spec.id, now) if record.state not in FINAL_STATES else []
     waits = [backend.agents.explain_lending(wait, now) for wait in waits]
+    if backend.recorder.full:
+        waits = [replace(wait, message=_STALLED, expected_start=None) for wait in waits]
     shown = application(ApplicationDetail, view, now)
     shown.waiting = [tasks.waiting(wait) for wait in waits]
     whole = shown if brief else with_tasks(shown, view, Diagnosis(waits, now))

@@ -68,6 +68,10 @@ async def open_server(
     """The API answers inside the block, but nothing is scheduled until an engine runs."""
     queues = options.queues
     queue_file = LiveConfig(load_config(queues, builtin) if queues else parse_config(builtin, BUILT_IN))
+    if queues and queue_file.current.source == BUILT_IN and not queue_file.current.extra:
+        raise UserError(
+            f"{queues}: holds no queues; write them back, or leave out --queues for the built-in ones"
+        )
     if queues:
         log.info("Loaded queues from %s", queue_file.current.source)
     prices = load_prices(options.prices) if options.prices else None
@@ -81,7 +85,7 @@ async def open_server(
     )
     with (
         Ledger.open(options.state, options.database) as ledger,
-        LedgerRecorder(ledger, options.keep_tasks) as recorder,
+        LedgerRecorder(ledger, options.keep_tasks, must_write=not kubernetes) as recorder,
     ):
         engine = Engine(Scheduler(queue_file.current.partition), recorder)
         backend = Backend(engine, ledger, recorder, queue_file, kubernetes, prices)

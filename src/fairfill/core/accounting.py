@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fairfill.core.history import History
 from fairfill.core.vectors import Lanes
 from fairfill.core.work import App, Task
-from fairfill.model.records import AppRecord, AppState, Interval, Journal, Outcome
+from fairfill.model.records import AppRecord, AppState, Interval, Journal, Outcome, UsageKind
 from fairfill.model.specs import AppSpec
 
 # An application that a CronJob keeps reopening would otherwise log two more states at each run, for ever.
@@ -115,6 +115,23 @@ class Accounting:
             self._history.change_use(app.queue.path, record.spec.user, task.spec.resources, -1, end)
             if outcome in (Outcome.SUCCEEDED, Outcome.FAILED):
                 self._history.note_run(record.spec.user, end - opened.start, end)
+
+    def unstart(self, app: App) -> None:
+        """A start that was taken back at once does not end its application's wait."""
+        record = app.record
+        ran = (
+            sums
+            for kind, by_type in record.closed_usage.items()
+            if kind is not UsageKind.HELD
+            for sums in by_type.values()
+        )
+        if (
+            record.state is AppState.RUNNING
+            and not any(any(sums.values()) for sums in ran)
+            and not any(task.interval for task in app.tasks)
+        ):
+            record.first_start = record.latest_end = None
+            self.enter(app, AppState.ACCEPTED, record.submitted)
 
     def current_record(self, app: App) -> AppRecord:
         """The peak is brought up to date only here: before use falls, and before anyone looks."""

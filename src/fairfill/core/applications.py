@@ -70,13 +70,24 @@ class Applications:
         queue = tree.ensure(record.queue)
         queue.draining = queue.draining or (is_gone and not is_routed and record.queue != RECOVERY_QUEUE)
         self._apply_namespace_quota(queue, record.spec)
+        if is_gone and queue.draining and record.draining_under:
+            tree.limit(queue, *record.draining_under)
         is_dissolved = any(state in (AppState.RESUMING, AppState.FAILING) for _, state in record.state_log)
         app = self._enrol(
             record, queue, as_gang=not (is_dissolved or self._gang_objection(record.spec, queue))
         )
         app.admitted = record.first_start is not None
+        if app.admitted and record.state is not AppState.COMPLETING:
+            self._allocator.take_slot(app)  # All its tasks may have been preempted.
         self.restored[app] = None
         return app
+
+    def note_draining(self) -> None:
+        """The next server will not find these queues in the file, and must still hold them to limits."""
+        for app in self._books.apps.values():
+            if app.queue.draining:
+                app.record.draining_under = (app.queue.settings.max, app.queue.settings.max_apps)
+                self._accounting.touch(app)
 
     def change_namespace_quota(self, change: NamespaceQuotaChanged) -> None:
         for app in self._books.apps.values():
@@ -101,14 +112,14 @@ class Applications:
         while self.maybe_idle:
             app = self.maybe_idle.popitem()[0]
             if not app.tasks and app not in self.restored and app.record.finished is None:
-                self._wind_down(app, on_finish)
+                self.wind_down(app, on_finish)
 
-    def _wind_down(self, app: App, on_finish: Callable[[App], None]) -> None:
+    def wind_down(self, app: App, on_finish: Callable[[App], None], at_once: bool = False) -> None:
         record, now = app.record, self._books.now
         self._allocator.free_slot(app)
         idle_since = app.idle_since or record.last_end or now
         record.last_end = record.latest_end if record.latest_end is not None else idle_since
-        if record.spec.sealed or record.state is AppState.FAILING:
+        if at_once or record.spec.sealed or record.state is AppState.FAILING:
             self._finish(app, idle_since, on_finish)
             return
         if record.state is not AppState.COMPLETING:

@@ -176,6 +176,10 @@ class QueueTree:
         self._weigh(queue)
         return True
 
+    def limit(self, queue: Queue, maximum: Resources, max_apps: int) -> None:
+        self._set(queue, replace(queue.settings, max=maximum, max_apps=max_apps))
+        self._weigh(queue)
+
     def prune(self, queue: Queue) -> None:
         while (
             (parent := queue.parent) is not None

@@ -180,6 +180,9 @@ class Scheduler:
             case events.StartFailed():
                 if task := books.tasks.get(event.task_id):
                     tasks.fail_start(task)
+            case events.Closed():
+                if (app := books.apps.get(event.app_id)) and not app.tasks:
+                    self._apps.wind_down(app, tasks.finish, at_once=True)
             case events.KeptOpen():
                 if app := books.apps.get(event.app_id):
                     app.open_until, self._apps.maybe_idle[app] = event.until, None
@@ -262,6 +265,7 @@ class Scheduler:
         for app in books.apps.values():
             limits.detach(app)
         books.tree.configure(config.root)
+        self._apps.note_draining()
         books.nodes.configure(config)
         self._weigh_queues()
         self._history.configure(config.root)

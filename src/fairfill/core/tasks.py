@@ -141,6 +141,8 @@ class Tasks:
         self._accounting.close(task, at, outcome, detail, event.exit_code, event.estimated)
         self._detach(task, succeeded=outcome is Outcome.SUCCEEDED)
         if event.requeue and record.state is not AppState.FAILING:
+            if outcome is Outcome.LOST:
+                self._accounting.unstart(app)
             task.waiting_since = now
             self._enqueue(task)
             return

@@ -22,6 +22,7 @@ class Application(Struct, gc=False):
     spec: AppSpec
     declarer: PodFacts | None = None  # A pod with the task groups, after which stand-ins are modelled.
     declared: bool = True  # False when we saw its first pod, and that had no task groups.
+    pods: int = 0  # That have not ended.
     service_accounts: set[str] = set()  # That its pods run as.
     retries: dict[str, int] = {}  # By the uid of a Job: until when it may replace a pod that failed.
 
@@ -71,6 +72,21 @@ class Applications:
                     break
             else:
                 return wanted
+
+    def is_superseded(self, app: Application, pod: PodFacts, request: Request) -> bool:
+        """Whether its pods have all gone and this one asks for something else, as after a correction."""
+        if app.pods or not pod.waits:
+            return False
+        if request.queue and request.queue.lower() != app.spec.queue.lower():
+            return True
+        if group := self._view.pod_groups.get(f"{pod.namespace}/{request.pod_group}"):
+            return pod_group_gang(group) != app.spec.gang
+        if not request.task_groups:  # A member need not repeat them.
+            return app.spec.gang is not None and not pod.task.group
+        before = app.declarer.request if app.declarer else None
+        if before is None:
+            return app.spec.gang is None
+        return (request.task_groups, request.gang_parameters) != (before.task_groups, before.gang_parameters)
 
     def join(self, pod: PodFacts, request: Request, app_id: str) -> Application:
         """Raises NotYet, but never for a pod that already has a node."""

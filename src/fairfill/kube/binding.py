@@ -26,6 +26,7 @@ TIMEOUT_SECONDS = 10
 LONGEST_REST_SECONDS = 60
 # The watch shows a binding within milliseconds; after this long its connection is taken to be dead.
 ECHO_SECONDS = 3
+SLOW_VOLUME_SECONDS = 20
 
 
 class _Job(Struct, gc=False):
@@ -88,6 +89,7 @@ class Binder:
         self._ready.put_nowait(job)
 
     async def _prepare(self, job: _Job) -> None:
+        telling = asyncio.get_running_loop().call_later(SLOW_VOLUME_SECONDS, self._tell_of_volumes, job)
         try:
             await self._lease.held()
             await self._view.constraints.prepare(job.task, job.node)
@@ -96,6 +98,15 @@ class Binder:
             self._give_up(job, "PodVolumesBindFailure", f"its volumes are not ready on {job.node}: {error}")
         else:
             self._enqueue(job)
+        finally:
+            telling.cancel()
+
+    def _tell_of_volumes(self, job: _Job) -> None:
+        if pod := self._view.pods.get(job.task.id):
+            message = (
+                f"It has the node {job.node}, and waits for its volume claims to be bound; see their events"
+            )
+            self._events.warn(pod, "WaitingForVolumes", message)
 
     async def _work(self) -> None:
         while True:

@@ -13,6 +13,7 @@ from fairfill.kube.view import ClusterView
 from fairfill.model.decisions import Decision
 from fairfill.model.durations import SECOND
 from fairfill.model.events import (
+    Closed,
     Ended,
     Event,
     ForeignChanged,
@@ -96,6 +97,7 @@ class Books:
     def refuse(self, uid: str) -> None:
         if entry := self.entries.pop(uid, None):
             self.refused.add(uid)
+            entry.app.pods -= 1
             # A repeated rejection makes no record, and the next pod may ask for a better queue.
             if self._engine.scheduler.views.app(entry.app.spec.id) is None:
                 self._forget(entry.app.spec)
@@ -157,6 +159,11 @@ class Books:
         owner = self.entries.get(request.owner_pod)
         restored_id = self._engine.scheduler.views.app_of(pod.task.id)
         app_id = restored_id or self.applications.id_for(pod, request, owner.app if owner else None)
+        known = self.applications.live.get(app_id)
+        # Until the engine schedules, we may not have met all of an application's pods.
+        if known and self._engine.scheduling and self.applications.is_superseded(known, pod, request):
+            self.applications.forget(app_id)
+            self._engine.send(Closed(app_id))
         is_first = app_id not in self.applications.live
         app = self.applications.join(pod, request, app_id)
         if (
@@ -167,6 +174,7 @@ class Books:
         ):
             self.applications.warn(pod, "QueueIgnored", f"Application {app_id}: {why}")
         entry = self.entries[pod.task.id] = Entry(app)
+        app.pods += 1
         if app.retries.pop(request.owner_job, None):
             self._keep_open(app)
         if owner and owner.app is app and not owner.leads:
@@ -188,6 +196,7 @@ class Books:
 
     def _end(self, pod: PodFacts, ended: Ended) -> None:
         if entry := self.entries.pop(pod.task.id, None):
+            entry.app.pods -= 1
             self.expect_retry(pod, entry.app)
             self._engine.send(replace(ended, at=max(ended.at, entry.start or entry.app.spec.submitted)))
 

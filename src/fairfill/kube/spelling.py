@@ -9,6 +9,7 @@ from itertools import islice
 from fairfill.kube import names
 from fairfill.kube.asking import NOBODY, read_user
 from fairfill.kubeclient.objects import Meta
+from fairfill.model.colocation import OFFLINE, QOS_LEVEL
 
 MOST_KEYS = 100  # Of each kind. Matching is slow, and an object may have thousands.
 MOST_REPORTED = 3
@@ -28,6 +29,7 @@ OF_PODS: Vocabulary = (
     (
         *(names.APP_ID, names.QUEUE, names.USER_INFO, names.ALLOW_PREEMPTION),
         *(names.TASK_GROUPS, names.TASK_GROUP_NAME, names.GANG_PARAMETERS, names.BOUND_BY, names.BOUND_AT),
+        QOS_LEVEL,
     ),
 )
 OF_NAMESPACES: Vocabulary = (
@@ -52,6 +54,8 @@ def stray_values(pod: Meta) -> Iterator[str]:
         yield f'Ignoring the annotation {names.USER_INFO}; write {{"user": "NAME", "groups": ["NAME"]}}.'
     if annotations.get(names.ALLOW_PREEMPTION, "true") not in ("true", "false"):
         yield f'Ignoring the annotation {names.ALLOW_PREEMPTION}; write "true" or "false".'
+    if (level := annotations.get(QOS_LEVEL, "")) != OFFLINE == level.strip().upper():
+        yield f'Ignoring the annotation {QOS_LEVEL}; write "{OFFLINE}".'
 
 
 @lru_cache(maxsize=256)
@@ -85,7 +89,7 @@ def _is_meant_for_us(key: str) -> bool:
 def _nearest(key: str, known: Vocabulary) -> str | None:
     keys = [*known[0], *known[1]]
     if _is_meant_for_us(key):
-        by_name = {_name(each): each for each in keys if each not in _PLAIN_LABELS}
+        by_name = {_name(each): each for each in keys if each.startswith(_PREFIXES)}
         return next(map(by_name.get, get_close_matches(_name(key), by_name, n=1)), None)
     letters = _letters(names.POD_GROUP if key in _OTHER_GANG_KEYS else key)
     return next((each for each in keys if _letters(each) == letters), None)

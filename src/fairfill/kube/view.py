@@ -95,7 +95,10 @@ class ClusterView:
         return "" if self._is_holding else self.pod_watch.version
 
     def faults(self) -> list[str]:
-        return [f"{watch.path}: {watch.error}" for watch in self.watches if watch.error]
+        """One for each cause, since an outage meets every watch."""
+        return list(
+            {str(each.error): f"{each.path}: {each.error}" for each in self.watches if each.error}.values()
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

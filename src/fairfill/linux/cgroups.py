@@ -76,7 +76,7 @@ class Tree(Struct, frozen=True):
 
     def remove(self, group: str) -> None:
         """With the groups below it. Raises OSError while a process is in any."""
-        for top in self.folders(group):
+        for top in reversed(self.folders(group)):  # What a crash leaves must still be seen by `exists`.
             for folder, _, _ in os.walk(top, topdown=False):
                 os.rmdir(folder)
 

@@ -107,7 +107,8 @@ class Desk:
                 await self._engine.flush()
             except (LedgerError, OSError) as error:
                 raise UserError(
-                    f"the jobs are being stopped, but the server cannot record that yet: {_cause(error)}"
+                    f"the jobs are being stopped, but the server cannot record that yet: {_cause(error)}; "
+                    "if it is restarted first, cancel them again"
                 ) from None
 
     async def _submit(self, request: Submit, peer: Owner) -> Accepted:

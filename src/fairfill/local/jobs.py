@@ -104,7 +104,7 @@ class Job:
             self.aborted = Finished(TERMINATED, ending.detail, cancelled=True)
         again = ending.stop in DISPLACED and self.past_runs[index] <= self.request.reruns
         if ending.stop in DISPLACED and not again:
-            detail += f"; not run again, as it may be rerun {self.request.reruns} times"
+            detail += f"; not run again, as --reruns is {self.request.reruns}"
         again = again and not self.aborted
         if not again:
             self.done[index] = Finished(status, detail)

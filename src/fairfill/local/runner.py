@@ -10,12 +10,14 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from fairfill.agent.embedded import EmbeddedAgent
 from fairfill.client.jobs import Finished
+from fairfill.ledger.database import LedgerError
 from fairfill.local.gpus import GpuPool
 from fairfill.local.jobs import DISPLACED, Job
 from fairfill.local.launcher import Launcher
@@ -141,11 +143,15 @@ class Runner:
     async def _run(self, job: Job, index: int, run: Run) -> None:
         async with job.saving:  # Held by the submitter until the job is safely stored.
             pass
-        delayed = not run.stopping and await self._until_done(self.engine.flush)
+        is_recorded = False
+        with suppress(LedgerError):  # The task then waits again, and nothing is placed until that is mended.
+            if not run.stopping:
+                await self.engine.flush()
+                is_recorded = True
         failure = None
         if run.stopping:
             failure = Ending(run.booking.start, *run.stopping)
-        elif not delayed:  # Or it would be billed for the ledger's absence.
+        elif is_recorded:
             cause = "its supervisor ended at once"
             try:
                 await asyncio.to_thread(run.launch, self._launcher, self._plan(job, index, run))
@@ -231,13 +237,12 @@ class Runner:
                 self.open_bytes[job.record.uid] -= job.record.size
                 job.finished.set_result(finished)
 
-    async def _until_done(self, write: Callable[[], Coroutine[None, None, None]]) -> bool:
-        """Outlast a full disk or an absent database. Returns whether it had to wait."""
+    async def _until_done(self, write: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Outlast a full disk or an absent database."""
         waited = False
         while True:
             try:
-                await write()
-                return waited
+                return await write()
             except (UserError, OSError) as error:
                 if not waited:
                     log.error("Jobs are held up until this is mended: %s", error)

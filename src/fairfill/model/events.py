@@ -56,6 +56,12 @@ class Ended(Struct, frozen=True):
     requeue: bool = False  # It goes back to its queue, to run again.
 
 
+class Closed(Struct, frozen=True):
+    """If it has no tasks it finishes now, so that the next submission under its id is a new run."""
+
+    app_id: str
+
+
 class KeptOpen(Struct, frozen=True):
     """A controller may add tasks until then, so the application stays open. A later one replaces it."""
 
@@ -138,6 +144,7 @@ Event = (
     | Started
     | StartFailed
     | Ended
+    | Closed
     | KeptOpen
     | EvictionFailed
     | Aborted

@@ -100,6 +100,7 @@ class AppRecord(Struct):
     other_tasks: int = 0  # Those that ran and ended without failing.
     leader_failed: bool = False
     held_rooms: Mapping[str, tuple[int, int]] = {}  # By task group: placeholders replaced, and released.
+    draining_under: tuple[Resources, int] | None = None  # Its removed queue's maximum and `maxapplications`.
 
     def wait_time(self, now: int) -> int:
         for end in self.first_start, self.last_end, self.finished:

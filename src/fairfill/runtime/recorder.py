@@ -30,7 +30,9 @@ LARGEST_BACKLOG = 300_000
 class LedgerRecorder:
     """The thread runs inside a `with` block. What it cannot write it keeps, and tries again."""
 
-    def __init__(self, ledger: Ledger, retention: int | None = None) -> None:
+    def __init__(self, ledger: Ledger, retention: int | None = None, must_write: bool = False) -> None:
+        """With `must_write`, the driver can start nothing while writes fail."""
+        self._must_write = must_write
         self.fenced = False
         self._ledger = ledger
         self._retention = retention
@@ -60,8 +62,7 @@ class LedgerRecorder:
 
     @property
     def error(self) -> str | None:
-        stuck = (since := self._busy_since) is not None and time.monotonic() - since >= _PATIENCE
-        cause = (self._silence if stuck else None) or self._write_error
+        cause = self._outage
         if self.full:
             return f"{cause or 'the ledger is too slow'}; no task is placed until it catches up"
         return cause or self._upkeep_error or self._ledger.database.damage
@@ -73,8 +74,13 @@ class LedgerRecorder:
 
     @property
     def full(self) -> bool:
-        """Nothing more should be started, or memory would run out and the whole backlog be lost."""
-        return self.backlog >= LARGEST_BACKLOG
+        """Nothing more should be started: it could not be, or memory would run out and lose the backlog."""
+        return self.backlog >= LARGEST_BACKLOG or (self._must_write and self._outage is not None)
+
+    @property
+    def _outage(self) -> str | None:
+        stuck = (since := self._busy_since) is not None and time.monotonic() - since >= _PATIENCE
+        return self._silence if stuck else self._write_error
 
     def record(self, journal: Journal) -> None:
         with self._lock:
