@@ -60,6 +60,20 @@ def test_the_remembered_search_finds_what_a_fresh_scan_would(seed, bin_packing, 
                 placed.append((expected[0], fit.shape.vector))
 
 
+def test_a_node_that_returns_under_its_name_is_found():
+    lanes = Lanes()
+    nodes = Nodes(lanes)
+    nodes.configure(PartitionConfig(QueueConfig("root")))
+    fit = nodes.fit(lanes.pack({"vcore": 2}), None)
+    nodes.update(NodeSpec("a", {"vcore": 1}))
+    assert nodes.first(fit) is None
+
+    for _ in range(2):
+        node = nodes.update(NodeSpec("b", {"vcore": 2}))
+        assert nodes.first(fit) is node
+        nodes.update(NodeSpec("b", {}), present=False)
+
+
 def test_a_task_cannot_invent_resource_names_without_end(cluster):
     cluster.given()
     cluster.submit("a", resources={f"example.com/r{index}": 1 for index in range(MAX_RESOURCE_NAMES)})

@@ -173,7 +173,10 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(HISTORIES // 3))
-def test_no_history_misplaces_forgets_or_misbills_a_pod(seed, tmp_path, caplog):
+def test_no_history_misplaces_forgets_or_misbills_a_pod(seed, tmp_path, caplog, monkeypatch):
+    for module in "api", "watch":  # Their jitter is part of the history.
+        monkeypatch.setattr(f"fairfill.kubeclient.{module}.random", Random(seed))
+
     async def story(ledger):
         history = History(seed, ledger)
         api, server = history.api, history.server

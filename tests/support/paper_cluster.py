@@ -18,6 +18,7 @@ from fairfill.kube.driver import KubernetesDriver
 from fairfill.kube.view import ClusterView, all_synced
 from fairfill.runtime.engine import Engine
 from tests.support.kube_server import stamp
+from tests.support.simulated import EPOCH
 
 
 async def _nothing(*_):
@@ -25,19 +26,23 @@ async def _nothing(*_):
 
 
 def run_without_waiting(story):
-    """Whenever the loop would sleep, the process's clocks jump ahead instead."""
-    skipped, wall, steady = 0.0, time.time_ns, time.monotonic
+    """Whenever the loop would sleep, the process's clocks jump ahead instead.
+
+    Otherwise they move only a microsecond for each turn of the loop, so a story goes the same way each time.
+    """
+    skipped = 0.0
 
     class Skipping(selectors.DefaultSelector):
         def select(self, timeout=None):
             nonlocal skipped
-            skipped += timeout
+            skipped += timeout + 1e-6
             return []
 
     clocks = {
-        "time_ns": lambda: wall() + int(skipped * 1e9),
-        "time": lambda: wall() / 1e9 + skipped,
-        "monotonic": lambda: steady() + skipped,
+        "time_ns": lambda: EPOCH + int(skipped * 1e9),
+        "time": lambda: EPOCH / 1e9 + skipped,
+        "monotonic": lambda: 1000 + skipped,
+        "thread_time": lambda: 0.0,
     }
     with (
         patch.multiple(time, **clocks),

@@ -35,6 +35,10 @@ class Node(Space):
     scales: tuple[tuple[int, float], ...] = ()
     entry: Entry | None = None
 
+    def __lt__(self, namesake: Node) -> bool:
+        """Entries tie only when a heap still holds one of a removed node whose name has come back."""
+        return False
+
 
 class Screen(dict[Node, bool]):
     """A node filter's verdicts, each worked out when first asked for."""
