@@ -10,7 +10,7 @@ from fairfill.kube.constraints import census
 from fairfill.kube.jobs import LONGEST_RETRY
 from fairfill.model.durations import SECOND
 from tests.support.kube_objects import member, node, pod
-from tests.support.paper_churn import GANG, one_round, until
+from tests.support.paper_churn import GANG, Y, one_round, until
 from tests.support.paper_cluster import paper_cluster, run_without_waiting
 
 
@@ -50,6 +50,20 @@ def test_churn_leaves_nothing_behind(monkeypatch):
             await asyncio.sleep(60)
             assert not remembered(driver) - before
             assert not driver._engine.scheduler.views.apps()
+
+    run_without_waiting(story())
+
+
+def test_a_rejected_application_is_forgotten_though_its_pod_goes_before_the_refusal():
+    async def story():
+        async with paper_cluster() as (api, driver):
+            too_small = {Y + "namespace.quota": '{"pods": 1}'}
+            api.put("namespaces", {"metadata": {"name": "default", "annotations": too_small}})
+            await asyncio.sleep(1)
+            for attempt in "first", "second":  # Only the first rejection is recorded.
+                api.remove("pods", api.put("pods", member("app", attempt, annotations=GANG)))
+                await asyncio.sleep(1)
+                assert not driver.books.applications.live
 
     run_without_waiting(story())
 

@@ -23,6 +23,9 @@ class Views:
         self._accounting = accounting
         self._promises = promises
 
+    def has_app(self, app_id: str) -> bool:
+        return app_id in self._books.apps
+
     def app(self, app_id: str) -> AppView | None:
         app = self._books.apps.get(app_id)
         return None if app is None else app.view or self._app(app)

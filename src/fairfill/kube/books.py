@@ -24,7 +24,7 @@ from fairfill.model.events import (
     Submitted,
 )
 from fairfill.model.records import FINAL_STATES, Journal, Outcome
-from fairfill.model.specs import AppSpec, TaskSpec
+from fairfill.model.specs import TaskSpec
 from fairfill.runtime.engine import Engine
 
 
@@ -98,9 +98,6 @@ class Books:
         if entry := self.entries.pop(uid, None):
             self.refused.add(uid)
             entry.app.pods -= 1
-            # A repeated rejection makes no record, and the next pod may ask for a better queue.
-            if self._engine.scheduler.views.app(entry.app.spec.id) is None:
-                self._forget(entry.app.spec)
 
     def expect_retry(self, pod: PodFacts, app: Application | None = None) -> None:
         """Keep the application of a pod that has ended open, if its Job may make another in its place."""
@@ -200,13 +197,13 @@ class Books:
             self.expect_retry(pod, entry.app)
             self._engine.send(replace(ended, at=max(ended.at, entry.start or entry.app.spec.submitted)))
 
-    def _forget_finished(self, _: Sequence[Event], __: Sequence[Decision], journal: Journal) -> None:
-        for record in journal.apps:
+    def _forget_finished(self, events: Sequence[Event], _: Sequence[Decision], journal: Journal) -> None:
+        # A repeated rejection makes no record, and the next pod may ask for a better queue.
+        apps = [event.app for event in events if isinstance(event, Submitted)]
+        apps += (record.spec for record in journal.apps if record.state in FINAL_STATES)
+        for app in apps:
             # The same step may have begun a new run under the id.
-            if record.state in FINAL_STATES and self._engine.scheduler.views.app(record.spec.id) is None:
-                self._forget(record.spec)
-
-    def _forget(self, app: AppSpec) -> None:
-        self.applications.forget(app.id)
-        if app.gang:
-            self.unpark(gangs_of(app.namespace))
+            if not self._engine.scheduler.views.has_app(app.id):
+                self.applications.forget(app.id)
+                if app.gang:
+                    self.unpark(gangs_of(app.namespace))
