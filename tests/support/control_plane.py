@@ -128,7 +128,7 @@ class ControlPlane:
                 response = self._local.connection.getresponse()
                 text = response.read().decode()
                 break
-            except (OSError, http.client.HTTPException):  # The server closes idle connections.
+            except OSError, http.client.HTTPException:  # The server closes idle connections.
                 self._local.connection.close()
                 self._local.connection = None
                 if last_try:

@@ -100,7 +100,7 @@ class Guest:
         try:
             self._socket.sendall(line.encode() + b"\n")
             return json.loads(self._lines.readline())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise GuestError(f"the guest stopped. Its console ends:\n{self.console()}") from None
 
     def run(self, script):

@@ -54,7 +54,7 @@ def eventually(check, seconds=60):
             result = check()
             assert result, f"still {result!r} after {seconds} s"
             return result
-        except (AssertionError, LookupError):
+        except AssertionError, LookupError:
             if time.monotonic() > deadline:
                 raise
         time.sleep(pause := min(2 * pause, 0.05))

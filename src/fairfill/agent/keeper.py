@@ -237,5 +237,5 @@ class Keeper:
 def _load(path: Path) -> History:
     try:
         return msgspec.json.decode(path.read_bytes(), type=History)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return {}

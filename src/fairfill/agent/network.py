@@ -37,7 +37,7 @@ class Rates(Struct, frozen=True):
     link: int
 
     @classmethod
-    def of(cls, policy: NetworkPolicy, megabits: int) -> "Rates":
+    def of(cls, policy: NetworkPolicy, megabits: int) -> Rates:
         percents = (policy.online_watermark, policy.offline_low, policy.offline_high, 100)
         return cls(*(megabits * MEGABIT * percent // 100 for percent in percents))
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import starmap
-from typing import TypeVar
 
 from fairfill.api import tasks
 from fairfill.api.streaming import SLICE_ITEMS, Extended, in_slices
@@ -14,8 +13,6 @@ from fairfill.model.durations import MILLISECOND, SECOND
 from fairfill.model.records import AppRecord, AppState, Interval, Usage, UsageKind
 from fairfill.model.resources import Resources
 from fairfill.model.views import AppView
-
-Form = TypeVar("Form", bound=Application)
 
 # Looking up an enum's member is slow, and a list does it for every application.
 _USED, _HELD = UsageKind.USED, UsageKind.HELD
@@ -31,7 +28,7 @@ def finished_view(record: AppRecord) -> AppView:
     return AppView(record, (), (), {}, {}, None, (), ())
 
 
-def application(form: type[Form], view: AppView, now: int) -> Form:
+def application[Form: Application](form: type[Form], view: AppView, now: int) -> Form:
     """Without its allocations and requests."""
     record, spec = view.record, view.record.spec
     shown = form(

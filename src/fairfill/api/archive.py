@@ -5,14 +5,11 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
 
 from fairfill.ledger.database import LedgerError
 from fairfill.ledger.store import Ledger
 from fairfill.model.records import AppRecord, AppState
 from fairfill.runtime.recorder import LedgerRecorder
-
-T = TypeVar("T")
 
 PATIENCE_SECONDS = 5.0
 PATIENCE_WHILE_FAILING_SECONDS = 0.5
@@ -38,7 +35,7 @@ class Archive:
         self.unsaved[record.run] = record
         self._finished_here[record.state] += 1
 
-    async def ask(self, query: Callable[[Ledger], T]) -> T:
+    async def ask[T](self, query: Callable[[Ledger], T]) -> T:
         try:
             async with asyncio.timeout(self._patience()):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, query, self._ledger)

@@ -5,13 +5,10 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import lru_cache
-from typing import Generic, TypeVar
 
 from litestar.exceptions import HTTPException
 
 from fairfill.model.access import Caller
-
-T = TypeVar("T")
 
 SLICE_SECONDS = 0.005
 # A result that takes no more CPU than this is worked out afresh for every reader.
@@ -43,7 +40,7 @@ class Pace:
         self._pause_at = time.monotonic() + SLICE_SECONDS
 
 
-async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+async def paced[T](items: Iterable[T]) -> AsyncIterator[T]:
     """The engine may step between two items, so `items` must not be one of its own collections."""
     pace = Pace()
     for item in items:
@@ -80,7 +77,7 @@ class InProgress:
             del self._counts[caller], self._places[caller]
 
 
-class Throttled(Generic[T]):
+class Throttled[T]:
     """A result that is always fresh while it is cheap, and otherwise takes at most `share` of the CPU."""
 
     def __init__(self, compute: Callable[[], Awaitable[T]], share: float) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from litestar import Request, Response
@@ -15,7 +15,6 @@ from fairfill.model.errors import UserError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 AnyRequest = Request[Any, Any, Any]
 
 JSON = "application/json; charset=UTF-8"
@@ -25,7 +24,7 @@ ENCODER = msgspec.json.Encoder(enc_hook=dict)
 encode = ENCODER.encode
 
 
-class JsonLine(Response[T]):
+class JsonLine[T](Response[T]):
     """JSON that ends with a newline, so that a shell's prompt starts on a line of its own."""
 
     def render(self, content: Any, media_type: str, *args: Any, **kwargs: Any) -> bytes:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import anyio
 import uvicorn
 from litestar.types import ControllerRouterHandler
+lazy from cryptography import x509  # It is large, and most servers have no certificate.
 
 from fairfill.api.access import Gate, TokenFile
 from fairfill.api.app import build_app
@@ -142,8 +143,6 @@ class _Certificate:
         self._load()
 
     def names(self) -> list[str]:
-        from cryptography import x509  # It is large, and most servers have no certificate.
-
         extensions = x509.load_pem_x509_certificate(_first_certificate(self._cert).encode()).extensions
         listed = (each.value for each in extensions if isinstance(each.value, x509.SubjectAlternativeName))
         return [name for names in listed for name in names.get_values_for_type(x509.DNSName)]

@@ -1,7 +1,7 @@
 """JSON that is encoded while it is sent, so that a long answer holds neither the loop nor memory."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from litestar import Response
 from litestar.response import Stream
@@ -9,8 +9,6 @@ from msgspec import Raw, Struct
 
 from fairfill.api.pacing import Pace, paced
 from fairfill.api.responses import ENCODER, JSON, encode, encoded
-
-T = TypeVar("T")
 
 CHUNK_BYTES = 256 * 1024
 SLICE_ITEMS = 1000
@@ -39,7 +37,7 @@ async def streamed(value: object, headers: Mapping[str, str] = {}) -> Response[A
     return Stream(all_chunks(), media_type=JSON, headers=dict(headers))
 
 
-def in_slices(items: Sequence[T], show: Callable[[Sequence[T]], Sequence[object]] = list) -> Iterator[Raw]:
+def in_slices[T](items: Sequence[T], show: Callable[[Sequence[T]], Sequence[object]] = list) -> Iterator[Raw]:
     """For a long array of small things, which would be slow to send one by one."""
     for start in range(0, len(items), SLICE_ITEMS):
         if shown := show(items[start : start + SLICE_ITEMS]):

@@ -1,9 +1,20 @@
 """`fairfill agent`. Flags and variables that Volcano's agent has keep their names."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+lazy import uvloop
+
+lazy from fairfill.agent.main import reset_node, run_agent
+lazy from fairfill.agent.options import Options
+lazy from fairfill.cli.output import start_logging
+lazy from fairfill.colocation.policy import Pace
+lazy from fairfill.config.agent_policy import supported_features as read_features
+lazy from fairfill.model.durations import parse_duration
+lazy from fairfill.model.errors import UserError
+lazy from fairfill.model.resources import LENT, MEMORY, VCORE
 
 
 def agent(
@@ -49,18 +60,6 @@ def agent(
       fairfill agent --node worker-1 --config colocation.json
       fairfill agent --node worker-1 --reset
     """
-    import re
-
-    import uvloop
-
-    from fairfill.agent.main import reset_node, run_agent
-    from fairfill.agent.options import Options
-    from fairfill.cli.output import start_logging
-    from fairfill.colocation.policy import Pace
-    from fairfill.config.agent_policy import supported_features as read_features
-    from fairfill.model.durations import parse_duration
-    from fairfill.model.errors import UserError
-    from fairfill.model.resources import LENT, MEMORY, VCORE
 
     def duration(flag: str, text: str) -> int:
         try:

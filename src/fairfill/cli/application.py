@@ -1,6 +1,6 @@
 """`fairfill app` and `fairfill why`: one application, and what holds it up."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,10 +9,11 @@ from fairfill.cli.connect import Json, Server, reads_server
 from fairfill.cli.output import amounts, local_time, note, print_json, print_table
 from fairfill.model.errors import UserError
 from fairfill.model.text import printable
-
-if TYPE_CHECKING:
-    from fairfill.client.api import Client
-    from fairfill.client.wire.apps import ApplicationDetail, MeasuredUse, TaskRun
+lazy from fairfill.client.api import ApiError, Client
+lazy from fairfill.client.jobs import job_id
+lazy from fairfill.client.wire.apps import ApplicationDetail, MeasuredUse, TaskRun
+lazy from fairfill.model.durations import format_duration
+lazy from fairfill.model.resources import MEMORY, format_amount, total
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `fairfill apps` lists it, or a job's number.")]
 
@@ -70,12 +71,9 @@ def why(server: Server, app_id: Id, as_json: Json = False) -> None:
 
 
 def find_application(
-    client: "Client", app_id: str, run: int | None = None, brief: bool = True
-) -> "ApplicationDetail":
+    client: Client, app_id: str, run: int | None = None, brief: bool = True
+) -> ApplicationDetail:
     """By its id, or else by a job's number."""
-    from fairfill.client.api import ApiError
-    from fairfill.client.jobs import job_id
-
     for candidate in dict.fromkeys(filter(None, [app_id.strip(), job_id(app_id)])):
         try:
             return client.app(candidate, run, brief)
@@ -86,7 +84,7 @@ def find_application(
     raise UserError(f"there is no {which}application {app_id!r}; `fairfill apps` lists them")
 
 
-def _print_waits(shown: "ApplicationDetail") -> None:
+def _print_waits(shown: ApplicationDetail) -> None:
     for wait in shown.waiting:
         print(printable(f"{wait.tasks} task{' waits' if wait.tasks == 1 else 's wait'}: {wait.message}."))
         if wait.never_fits:
@@ -97,10 +95,7 @@ def _print_waits(shown: "ApplicationDetail") -> None:
         print(f"It is number {shown.waiting[0].position} among the waiting applications of its queue.")
 
 
-def _facts(shown: "ApplicationDetail") -> list[tuple[str, str]]:
-    from fairfill.model.durations import format_duration
-    from fairfill.model.resources import total
-
+def _facts(shown: ApplicationDetail) -> list[tuple[str, str]]:
     history = shown.resource_history
     seconds = {
         "Used": history.resource_usage,
@@ -132,10 +127,7 @@ def _resource_seconds(sums: dict[str, int]) -> str:
     return ", ".join(f"{amount}-seconds" for amount in amounts(sums).split(", ") if amount)
 
 
-def _measured(use: "MeasuredUse") -> str:
-    from fairfill.model.durations import format_duration
-    from fairfill.model.resources import MEMORY, format_amount
-
+def _measured(use: MeasuredUse) -> str:
     asked = f" of {format_amount(MEMORY, use.requested_memory)} requested" if use.requested_memory else ""
     return (
         f"CPU time {format_duration(use.cpu_time)} of {format_duration(use.requested_cpu_time)} requested;"
@@ -143,10 +135,7 @@ def _measured(use: "MeasuredUse") -> str:
     )
 
 
-def _task_row(task: "TaskRun", now: int) -> tuple[str, ...]:
-    from fairfill.model.durations import format_duration
-    from fairfill.model.resources import MEMORY, format_amount
-
+def _task_row(task: TaskRun, now: int) -> tuple[str, ...]:
     return (
         task.name if "/" in task.name else task.task_id,
         task.node_id,
@@ -159,7 +148,7 @@ def _task_row(task: "TaskRun", now: int) -> tuple[str, ...]:
     )
 
 
-def _outcome(task: "TaskRun") -> str:
+def _outcome(task: TaskRun) -> str:
     if task.outcome is None:
         return "held for a gang member" if task.placeholder else "running"
     status = f"exit status {task.exit_code}" if task.exit_code else ""

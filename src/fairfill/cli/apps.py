@@ -2,16 +2,22 @@
 
 from contextlib import suppress
 from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, Annotated
+from itertools import islice
+from typing import Annotated
 
 import typer
+lazy from msgspec import Raw
+lazy from tzlocal import get_localzone_name
 
 from fairfill.cli.connect import Json, Server, reads_server
 from fairfill.cli.output import amounts, completing, local_time, note, print_json, print_table
 from fairfill.model.errors import UserError
-
-if TYPE_CHECKING:
-    from fairfill.client.wire.apps import Application
+lazy from fairfill.client.api import APPS, ApiError
+lazy from fairfill.client.wire.apps import Application
+lazy from fairfill.model.durations import MILLISECOND, format_duration
+lazy from fairfill.model.moments import parse_zone
+lazy from fairfill.model.records import AppState
+lazy from fairfill.model.resources import BATCH_CPU, VCORE
 
 FINISHED_IN_A_TABLE = 20
 _OPTIONS = {"applicationState": "--status", "sort": "--sort"}
@@ -53,15 +59,6 @@ def apps(
 
     Example: fairfill apps --status failed --user ann --since 7d
     """
-    from itertools import islice
-
-    from msgspec import Raw
-
-    from fairfill.client.api import APPS, ApiError
-    from fairfill.client.wire.apps import Application
-    from fairfill.model.moments import parse_zone
-    from fairfill.model.records import AppState
-
     if (state := server.state) and not state.exists() and set(str(state).title().split(",")) <= set(AppState):
         # `--state running` can only mean the filter.
         status, server = [*(status or ()), str(state)], server._replace(state=None)
@@ -98,10 +95,6 @@ def apps(
 
 def _local_zone() -> str:
     """Its name; or its offset, where TZ holds a rule or a name that the server does not take."""
-    from tzlocal import get_localzone_name
-
-    from fairfill.model.moments import parse_zone
-
     now = datetime.now().astimezone()
     with suppress(LookupError, ValueError, UserError):
         name = get_localzone_name() or ""
@@ -117,20 +110,15 @@ def _in_terms_of_options(error: UserError) -> UserError:
     return UserError(f"{_OPTIONS[parameter]}: {cause}") if parameter in _OPTIONS else error
 
 
-def core_time(app: "Application") -> str:
+def core_time(app: Application) -> str:
     """How long one core would take over all that it has been allocated."""
-    from fairfill.model.durations import MILLISECOND, format_duration
-    from fairfill.model.resources import BATCH_CPU, VCORE
-
     history = app.resource_history
     parts = (history.resource_usage, history.preempted_resource, history.placeholder_resource)
     used = (sums.get(name, 0) for part in parts for sums in part.values() for name in (VCORE, BATCH_CPU))
     return format_duration(sum(used) * MILLISECOND)
 
 
-def _print_apps(listed: "list[Application]", zone: tzinfo | None) -> None:
-    from fairfill.model.durations import format_duration
-
+def _print_apps(listed: list[Application], zone: tzinfo | None) -> None:
     headers = ["ID", "NAME", "STATE", "USER", "QUEUE", "SUBMITTED", "WAITED", "RAN", "CORE TIME", "USING"]
     rows = [
         [

@@ -6,6 +6,8 @@ import typer
 
 from fairfill.cli.submit import StateOption, tell
 from fairfill.model.errors import UserError
+lazy from fairfill.client.jobs import MAX_CANCELLED, Await, Cancel, Done, Finished, ask, job_id
+lazy from fairfill.client.state import NoServer, ServerSocket
 
 
 def cancel(
@@ -20,9 +22,6 @@ def cancel(
     Example:
       fairfill cancel job-17 job-18
     """
-    from fairfill.client.jobs import MAX_CANCELLED, Await, Cancel, Done, Finished, ask, job_id
-    from fairfill.client.state import NoServer, ServerSocket
-
     server = ServerSocket(state)
     names = list(dict.fromkeys(map(job_id, ids)))
     if len(names) > MAX_CANCELLED:

@@ -1,13 +1,12 @@
 """`fairfill queues` and `fairfill nodes`: who may use what, and where there is room."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from fairfill.cli.connect import Json, Server, reads_server
 from fairfill.cli.output import amounts, note, print_json, print_table
-
-if TYPE_CHECKING:
-    from fairfill.client.wire.cluster import Node, Queue
+lazy from fairfill.client.wire.cluster import Node, Queue
+lazy from fairfill.client.wire.monitoring import QUEUE_FILE_CHECK
+lazy from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, GPU, MEMORY, VCORE, format_plainly, total
 
 
 @reads_server
@@ -16,8 +15,6 @@ def queues(server: Server, as_json: Json = False) -> None:
 
     Example: fairfill queues
     """
-    from fairfill.client.wire.monitoring import QUEUE_FILE_CHECK
-
     client = server.connect()
     root = client.queues()
     if as_json:
@@ -38,8 +35,6 @@ def nodes(server: Server, as_json: Json = False) -> None:
 
     Example: fairfill nodes --server https://fairfill.example:9080 --token-file token
     """
-    from fairfill.model.resources import BATCH_CPU, BATCH_MEMORY, GPU, MEMORY, VCORE
-
     listed = server.connect().nodes(brief=not as_json)
     if as_json:
         return print_json(listed)
@@ -68,8 +63,7 @@ def nodes(server: Server, as_json: Json = False) -> None:
     return print_table(("NODE", "TASKS", *columns, "REALLY USED", "STATUS"), rows)
 
 
-def _queue_rows(queue: "Queue") -> Iterator[tuple[object, ...]]:
-
+def _queue_rows(queue: Queue) -> Iterator[tuple[object, ...]]:
     parts: tuple[Mapping[str, int], ...] = (
         queue.allocated_resource,
         queue.pending_resource,
@@ -86,22 +80,18 @@ def _queue_rows(queue: "Queue") -> Iterator[tuple[object, ...]]:
         yield from _queue_rows(child)
 
 
-def _share(node: "Node", name: str) -> str:
-    from fairfill.model.resources import format_plainly
-
+def _share(node: Node, name: str) -> str:
     taken, capacity = node.allocated.get(name, 0) + node.occupied.get(name, 0), node.capacity.get(name, 0)
     return f"{format_plainly(name, taken)}/{format_plainly(name, capacity)}" if taken or capacity else ""
 
 
-def _use(node: "Node") -> str:
-    from fairfill.model.resources import total
-
+def _use(node: Node) -> str:
     if node.agent is None or node.agent.quiet:
         return ""
     return amounts(total((node.agent.status.online, node.agent.status.offline)))
 
 
-def _status(node: "Node") -> str:
+def _status(node: Node) -> str:
     remarks = ["ready" if node.schedulable else "cordoned", "reserved" if node.is_reserved else ""]
     if node.agent and node.agent.quiet:
         remarks.append("its agent is quiet")

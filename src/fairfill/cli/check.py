@@ -1,19 +1,27 @@
 """`fairfill check`."""
 
+import gc
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from fairfill.model.queues import PartitionConfig
-    from fairfill.model.specs import AppSpec
+lazy from fairfill.config.agent import is_agent_config, parse_agent_config
+lazy from fairfill.config.agent_document import DEFAULTS, MACHINE_DEFAULTS
+lazy from fairfill.config.loading import config_from_documents, holds_queues
+lazy from fairfill.config.outline import outline
+lazy from fairfill.config.prices import holds_prices, parse_prices
+lazy from fairfill.config.problems import Findings, Problem, Source, read_file
+lazy from fairfill.config.schema import queue_file_schema
+lazy from fairfill.config.yaml_tree import read_documents
+lazy from fairfill.core.scheduler import Scheduler
+lazy from fairfill.model.queues import PartitionConfig
+lazy from fairfill.model.specs import AppSpec
+lazy from fairfill.model.text import printable
 
 
 def _print_schema(wanted: bool) -> None:
     if wanted:
-        from fairfill.config.schema import queue_file_schema
-
         print(queue_file_schema(), end="")
         raise typer.Exit
 
@@ -55,18 +63,6 @@ def check(
       fairfill check queues.yaml
       fairfill check values.yaml --user ann --group dev --namespace etl
     """
-    import gc
-
-    from fairfill.config.agent import is_agent_config, parse_agent_config
-    from fairfill.config.agent_document import DEFAULTS, MACHINE_DEFAULTS
-    from fairfill.config.loading import config_from_documents, holds_queues
-    from fairfill.config.outline import outline
-    from fairfill.config.prices import holds_prices, parse_prices
-    from fairfill.config.problems import Findings, Problem, Source, read_file
-    from fairfill.config.yaml_tree import read_documents
-    from fairfill.model.specs import AppSpec
-    from fairfill.model.text import printable
-
     gc.disable()  # Nearly all that is made here is kept until the end.
     name = "stdin" if str(file) == "-" else str(file)
     data = read_file(Path("/dev/stdin") if str(file) == "-" else file)
@@ -98,9 +94,7 @@ def check(
     raise typer.Exit(1 if strict and warnings else 0)
 
 
-def _routing(config: "PartitionConfig", app: "AppSpec") -> list[str]:
-    from fairfill.core.scheduler import Scheduler
-
+def _routing(config: PartitionConfig, app: AppSpec) -> list[str]:
     routing = Scheduler(config).route(app)
     verdict = f"lands in {routing.queue}" if routing.queue else "is rejected"
     return ["", f"An application of user {app.user} {verdict}:", *(f"  {line}" for line in routing.trail)]

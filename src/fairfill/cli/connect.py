@@ -5,15 +5,15 @@ from collections.abc import Callable
 from functools import partial, wraps
 from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Concatenate, NamedTuple
+from typing import Annotated, Any, Concatenate, NamedTuple
 
 import typer
 
 from fairfill.cli.submit import StateOption
 from fairfill.model.errors import UserError
-
-if TYPE_CHECKING:
-    from fairfill.client.api import Client
+lazy from fairfill.client.api import DEFAULT_URL, Client
+lazy from fairfill.client.jobs import find_api
+lazy from fairfill.client.state import NoServer
 
 Json = Annotated[bool, typer.Option("--json", help="Print the API's JSON, for programs.")]
 
@@ -33,12 +33,8 @@ class Server(NamedTuple):
     ] = None
     state: StateOption = None
 
-    def connect(self) -> "Client":
+    def connect(self) -> Client:
         """The named server; else this machine's; else whatever listens at the default address."""
-        from fairfill.client.api import DEFAULT_URL, Client
-        from fairfill.client.jobs import find_api
-        from fairfill.client.state import NoServer
-
         server, token_file, ca, state = self
         token = _read_token(token_file) if token_file else os.environ.get("FAIRFILL_TOKEN", "").strip()
         client = partial(Client, settings=("--token-file or FAIRFILL_TOKEN", "--ca"))
@@ -76,8 +72,6 @@ def token(state: StateOption = None) -> None:
 
     Example: fairfill token > ~/.fairfill-token
     """
-    from fairfill.client.jobs import find_api
-
     if not (found := find_api(state).token):
         raise UserError("a cluster's scheduler takes Kubernetes tokens; get one with `kubectl create token`")
     print(found)

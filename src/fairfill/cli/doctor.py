@@ -3,6 +3,11 @@
 from typing import Annotated
 
 import typer
+lazy import msgspec
+
+lazy from fairfill.agent.capabilities import describe
+lazy from fairfill.agent.doctor import diagnose
+lazy from fairfill.model.colocation import ControlState
 
 
 def doctor(
@@ -18,12 +23,6 @@ def doctor(
       fairfill doctor
       kubectl exec daemonset/fairfill-agent -- fairfill doctor
     """
-    import msgspec
-
-    from fairfill.agent.capabilities import describe
-    from fairfill.agent.doctor import diagnose
-    from fairfill.model.colocation import ControlState
-
     found = diagnose(kube_cgroup_root)
     if as_json:
         print(msgspec.json.encode(found).decode())

@@ -1,17 +1,21 @@
 """`fairfill ledger`: looking after the record of all applications."""
 
+import time
 from contextlib import closing
+from datetime import UTC
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fairfill.cli.submit import StateOption
 from fairfill.model.errors import UserError
 from fairfill.model.text import plural
-
-if TYPE_CHECKING:
-    from fairfill.ledger.store import Ledger
+lazy from fairfill.client.state import state_folder
+lazy from fairfill.ledger import upkeep
+lazy from fairfill.ledger.database import Database
+lazy from fairfill.ledger.store import Ledger
+lazy from fairfill.model.moments import parse_span
 
 DatabaseOption = Annotated[
     str | None,
@@ -31,23 +35,16 @@ app = typer.Typer(
 )
 
 
-def _existing(state: Path | None, database: str | None) -> "Ledger":
+def _existing(state: Path | None, database: str | None) -> Ledger:
     """In whatever format it has, so that it can be backed up before it is migrated."""
-    from fairfill.client.state import state_folder
-    from fairfill.ledger.database import Database
-    from fairfill.ledger.store import Ledger
-
     return Ledger(Database.at(state_folder(state), database, create=False))
 
 
-def _backup(file: Path) -> "Ledger":
-    from fairfill.ledger import upkeep
-    from fairfill.ledger.store import Ledger
-
+def _backup(file: Path) -> Ledger:
     return Ledger(upkeep.open_backup(file))
 
 
-def _finished(ledger: "Ledger") -> str:
+def _finished(ledger: Ledger) -> str:
     return plural(sum(ledger.counts().values()), "finished application")
 
 
@@ -63,8 +60,6 @@ def check(
     Example:
       fairfill ledger check /backups/fairfill-2027-01.sqlite
     """
-    from fairfill.ledger import upkeep
-
     with _backup(file) if file else _existing(state, database) as ledger:
         upkeep.check(ledger.database)
         verdict = "is sound" if ledger.database.path else "answers (its pages are PostgreSQL's to check)"
@@ -83,8 +78,6 @@ def backup(
     Example:
       fairfill ledger backup /backups/fairfill-2027-01.sqlite
     """
-    from fairfill.ledger import upkeep
-
     with _existing(state, database) as ledger:
         upkeep.back_up(ledger.database, file)
     with _backup(file) as copy:
@@ -105,10 +98,6 @@ def restore(
     Example:
       fairfill ledger restore /backups/fairfill-2027-01.sqlite
     """
-    from fairfill.client.state import state_folder
-    from fairfill.ledger import upkeep
-    from fairfill.ledger.database import Database
-
     folder = state_folder(state)
     with _backup(file) as source:
         if database is not None:
@@ -128,9 +117,6 @@ def move(state: StateOption = None, database: DatabaseOption = None) -> None:
     Example:
       fairfill ledger move --database postgresql://fairfill@db.example.com/fairfill
     """
-    from fairfill.ledger import upkeep
-    from fairfill.ledger.store import Ledger
-
     if database is None:
         raise UserError("say where to, with --database URL or FAIRFILL_DATABASE")
     with _existing(state, None) as source, Ledger.open(Path(), database) as target:
@@ -150,11 +136,6 @@ def prune(
     Example:
       fairfill ledger prune --before 90d
     """
-    import time
-    from datetime import UTC
-
-    from fairfill.model.moments import parse_span
-
     now = time.time_ns()
     cutoff, _ = parse_span(before, UTC, now)
     if cutoff > now:

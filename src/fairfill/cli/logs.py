@@ -8,6 +8,17 @@ from typing import Annotated
 import typer
 
 from fairfill.cli.submit import JobArgument, StateOption, tell
+lazy from fairfill.client.jobs import (
+    AwaitOutput,
+    Done,
+    Logs,
+    ReadLogs,
+    ask,
+    ask_patiently,
+    dropped_output,
+    job_id,
+)
+lazy from fairfill.client.state import ServerSocket
 
 LONGEST_HELD_LINE = 1024 * 1024
 # Colours and progress bars may pass. Other control codes could retitle the reader's terminal, or worse.
@@ -29,18 +40,6 @@ def logs(
       fairfill logs job-17 --follow
       fairfill logs job-17 --task 3 > part3.txt
     """
-    from fairfill.client.jobs import (
-        AwaitOutput,
-        Done,
-        Logs,
-        ReadLogs,
-        ask,
-        ask_patiently,
-        dropped_output,
-        job_id,
-    )
-    from fairfill.client.state import ServerSocket
-
     server = ServerSocket(state)
     name = job_id(job)
     offsets: dict[int, int] = {}

@@ -1,9 +1,10 @@
-"""The `fairfill` command. Each command imports what it needs when it runs, so that start-up stays quick."""
+"""The `fairfill` command. Commands import what they need lazily, so that start-up stays quick."""
 
 import io
 import sys
 from contextlib import suppress
 from typing import Annotated
+lazy from importlib.metadata import version
 
 import typer
 
@@ -55,8 +56,6 @@ app.command(hidden=True)(webhook.reset_agents)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
         print(f"fairfill {version('fairfill')}")
         raise typer.Exit
 

@@ -4,8 +4,13 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
+lazy import logging
+
+lazy from msgspec import json
+lazy from rich.cells import cell_len
 
 from fairfill.model.text import printable
+lazy from fairfill.model.resources import format_resources, with_plain_names
 
 NOTHING = "-"
 # DEL, the C1 controls and the marks that reorder text are legal in JSON strings, but terminals obey them.
@@ -27,15 +32,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    from rich.cells import cell_len
 
     return cell_len(text)
 
 
 def print_json(value: object) -> None:
     """Bytes are taken to be JSON already."""
-    from msgspec import json
-
     text = json.format(value if isinstance(value, bytes) else json.encode(value)).decode()
     print(_UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
@@ -46,15 +48,11 @@ def note(text: str) -> None:
 
 
 def amounts(resources: Mapping[str, int]) -> str:
-    from fairfill.model.resources import format_resources, with_plain_names
-
     return with_plain_names(format_resources(resources))
 
 
 def start_logging() -> None:
     """For the commands that keep running."""
-    import logging
-
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("fairfill").setLevel(logging.INFO)
 

@@ -1,18 +1,26 @@
 """`fairfill replay`."""
 
+import gc
 from enum import StrEnum
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 from fairfill.cli.output import note, print_json, print_table
 from fairfill.model.errors import UserError
-
-if TYPE_CHECKING:
-    from fairfill.replay.results import Result
-    from fairfill.replay.scenario import Scenario
+lazy from fairfill.config.loading import load_config
+lazy from fairfill.replay import results, summary
+lazy from fairfill.replay.nodes import read_nodes
+lazy from fairfill.replay.results import Result
+lazy from fairfill.replay.scenario import Scenario
+lazy from fairfill.replay.summary import as_json
+lazy from fairfill.replay.traces import read_trace
+lazy from fairfill.web.report import ReportJob, ReportRun, render_report
 
 
 class Policy(StrEnum):
@@ -50,15 +58,6 @@ def replay(
       fairfill replay KTH-SP2-1996.swf --policy fifo --policy shortest
       fairfill replay ~/.local/state/fairfill --queues now.yaml --queues new.yaml
     """
-    import gc
-    from functools import partial
-
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from fairfill.replay import results, summary
-    from fairfill.replay.traces import read_trace
-
     # A replay keeps nearly all that it makes, so the usual rate of collection only rescans it.
     gc.set_threshold(200_000, 50, 100)
     if html:
@@ -98,10 +97,7 @@ def _check_page_path(path: Path) -> None:
         raise UserError(f"{path}: cannot be written: {error.strerror}") from None
 
 
-def _write_page(path: Path, title: str, results: "list[Result]") -> None:
-    from fairfill.replay.summary import as_json
-    from fairfill.web.report import ReportJob, ReportRun, render_report
-
+def _write_page(path: Path, title: str, results: list[Result]) -> None:
     runs = []
     for result in results:
         jobs = [
@@ -116,11 +112,7 @@ def _write_page(path: Path, title: str, results: "list[Result]") -> None:
         raise UserError(f"{path}: cannot be written: {error.strerror}") from None
 
 
-def _scenarios(queue_files: list[Path], node_files: list[Path], policies: list[Policy]) -> "list[Scenario]":
-    from fairfill.config.loading import load_config
-    from fairfill.replay.nodes import read_nodes
-    from fairfill.replay.scenario import Scenario
-
+def _scenarios(queue_files: list[Path], node_files: list[Path], policies: list[Policy]) -> list[Scenario]:
     configs = {path: load_config(path) for path in queue_files}
     node_lists = {path: read_nodes(path) for path in node_files}
     for warnings in [each.warnings for each in configs.values()] + [each[1] for each in node_lists.values()]:

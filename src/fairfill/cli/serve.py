@@ -7,6 +7,12 @@ import typer
 
 from fairfill.cli.output import start_logging
 from fairfill.model.errors import UserError
+lazy from fairfill.cli.serve_kubernetes import serve_kubernetes
+lazy from fairfill.cli.serve_machine import serve_machine
+lazy from fairfill.cli.server_options import ServerOptions, duration_option
+lazy from fairfill.client.state import state_folder
+lazy from fairfill.local.claim import claim_state
+lazy from fairfill.local.settings import LocalSettings, parse_capacity
 
 
 def _option(text: str, metavar: str | None = None, *names: str, envvar: str | None = None) -> Any:
@@ -55,9 +61,6 @@ def serve(
 
     Example: fairfill serve --queues queues.yaml
     """
-    from fairfill.cli.server_options import ServerOptions, duration_option
-    from fairfill.client.state import state_folder
-
     for_cluster = {"scheduler-name": scheduler_name, "namespace": namespace, "shadow": shadow}
     for_machine = {
         "cpu": cpu,
@@ -90,13 +93,8 @@ def serve(
         adopt_ledger=adopt_ledger,
     )
     if kubernetes:
-        from fairfill.cli.serve_kubernetes import serve_kubernetes
-
         serve_kubernetes(options, scheduler_name or [], namespace, shadow, yunikorn_url)
         return
-
-    from fairfill.local.claim import claim_state
-    from fairfill.local.settings import LocalSettings, parse_capacity
 
     usual = LocalSettings()
     settings = LocalSettings(
@@ -107,6 +105,4 @@ def serve(
     )
     # The socket opens before the slow imports, so a `submit` right behind `serve` waits rather than fails.
     with claim_state(options.state, private) as claim:
-        from fairfill.cli.serve_machine import serve_machine
-
         serve_machine(options, claim, settings)

@@ -6,15 +6,16 @@ import resource
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fairfill.cli.output import note
 from fairfill.model.errors import UserError
-
-if TYPE_CHECKING:
-    from fairfill.client.jobs import Program
+lazy from fairfill.client import jobs
+lazy from fairfill.client.jobs import MAX_ARGUMENTS, MAX_LABELS, MAX_TEXT, MAX_VARIABLES, Program
+lazy from fairfill.client.sizes import parse_cpu, parse_memory, parse_time_limit
+lazy from fairfill.client.state import ServerSocket
 
 StateOption = Annotated[
     Path | None,
@@ -72,10 +73,6 @@ def submit(
       fairfill submit --cpu 2 --memory 4Gi --time 1h -- python train.py
       fairfill submit --queue research --tasks 8 --wait -- sh -c './part $FAIRFILL_TASK_INDEX'
     """
-    from fairfill.client import jobs
-    from fairfill.client.sizes import parse_cpu, parse_memory, parse_time_limit
-    from fairfill.client.state import ServerSocket
-
     server = ServerSocket(state)
     request = jobs.Submit(
         _program(command),
@@ -128,8 +125,6 @@ def _within(option: str, number: int, least: int, most: int) -> int:
 
 
 def _labels(given: list[str], name: str | None) -> dict[str, str]:
-    from fairfill.client.jobs import MAX_LABELS, MAX_TEXT
-
     for pair in given:
         # kubectl's form. Taken as one label, it would bill a team called "ads,project=x".
         if re.match(r"[^=]+=[^=,]*, ?[\w./-]+=", pair):
@@ -147,9 +142,7 @@ def _labels(given: list[str], name: str | None) -> dict[str, str]:
     return labels
 
 
-def _program(command: list[str]) -> "Program":
-    from fairfill.client.jobs import MAX_ARGUMENTS, MAX_VARIABLES, Program
-
+def _program(command: list[str]) -> Program:
     if len(command) > MAX_ARGUMENTS or len(os.environb) > MAX_VARIABLES:
         raise UserError(f"a job may have {MAX_ARGUMENTS:,} arguments and {MAX_VARIABLES:,} variables")
     try:

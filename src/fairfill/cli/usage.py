@@ -4,11 +4,17 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from msgspec import json
 
 from fairfill.cli.application import find_application
 from fairfill.cli.connect import Json, Server, reads_server
 from fairfill.cli.output import completing, print_json
 from fairfill.model.errors import UserError
+lazy from fairfill.cli.usage_tables import print_doubts, print_report
+lazy from fairfill.client.usage_csv import to_csv
+lazy from fairfill.client.wire.usage import UsageReport
+lazy from fairfill.config.prices import load_prices
+lazy from fairfill.model.moments import Step
 
 WASTEFUL_LISTED = 20
 # They travel in the URL.
@@ -61,11 +67,6 @@ def usage(
       fairfill usage 2027-01 --by user,label:project --step day --time-zone Asia/Kolkata --csv
       fairfill usage 7d --waste
     """
-    from fairfill.cli.usage_tables import print_doubts, print_report
-    from fairfill.client.usage_csv import to_csv
-    from fairfill.client.wire.usage import UsageReport
-    from fairfill.model.moments import Step
-
     if as_csv and as_json:
         raise UserError("choose one of --csv and --json")
     if waste and (by or step) and not as_json:
@@ -105,10 +106,6 @@ def usage(
 
 
 def _prices_as_json(path: Path) -> str:
-    from msgspec import json
-
-    from fairfill.config.prices import load_prices
-
     text = json.encode(load_prices(path)).decode()
     if len(text) > LARGEST_PRICES:
         raise UserError(f"{path}: has too many prices to send; give it to `fairfill serve --prices` instead")

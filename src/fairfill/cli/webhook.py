@@ -1,10 +1,19 @@
 """`fairfill webhook` and `fairfill reset-agents`, the commands that only the Helm chart has need of."""
 
+import signal
+from contextlib import suppress
 from typing import Annotated
+lazy import asyncio
 
 import typer
+lazy import uvloop
 
 from fairfill.cli.output import start_logging
+lazy from fairfill.kube.reset_agents import reset_agents as reset_every_agent
+lazy from fairfill.kube.webhook.issuer import Issuer
+lazy from fairfill.kube.webhook.policy import Options
+lazy from fairfill.kube.webhook.server import Webhook
+lazy from fairfill.kubeclient.api import connect
 
 
 def _repeatable(flag: str, metavar: str, text: str) -> object:
@@ -47,16 +56,6 @@ def webhook(
     Example:
       fairfill webhook --registration zz-fairfill --host '' --route-namespace '^team-'
     """
-    import asyncio
-    import signal
-    from contextlib import suppress
-
-    import uvloop
-
-    from fairfill.kube.webhook.issuer import Issuer
-    from fairfill.kube.webhook.policy import Options
-    from fairfill.kube.webhook.server import Webhook
-    from fairfill.kubeclient.api import connect
 
     async def run() -> None:
         async with connect() as api:
@@ -85,13 +84,9 @@ def reset_agents(
     Example:
       fairfill reset-agents fairfill-agent
     """
-    import asyncio
-
-    from fairfill.kube.reset_agents import reset_agents
-    from fairfill.kubeclient.api import connect
 
     async def run() -> int:
         async with connect() as api:
-            return await reset_agents(api, daemon_set, seconds)
+            return await reset_every_agent(api, daemon_set, seconds)
 
     print(f"Nodes reset: {asyncio.run(run())}")

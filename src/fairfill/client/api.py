@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
@@ -19,7 +19,6 @@ from fairfill.client.wire.monitoring import Health, Overview
 from fairfill.model.errors import UserError
 from fairfill.model.text import printable
 
-T = TypeVar("T")
 Parameter = str | int | bool | Iterable[str] | None
 
 DEFAULT_URL = "http://127.0.0.1:9080"
@@ -102,7 +101,7 @@ class Client:
     def overview(self) -> Overview:
         return self.get("/ws/v1/overview", Overview)
 
-    def get(self, path: str, answer: type[T], **parameters: Parameter) -> T:
+    def get[T](self, path: str, answer: type[T], **parameters: Parameter) -> T:
         """With `bytes` as the answer's type, the body comes back as it is."""
         body = next(self.pages(path, **parameters)).body
         return cast(T, body) if answer is bytes else self.decode(body, answer)
@@ -123,7 +122,7 @@ class Client:
             query = link[1] if link else None
             yield Page(body, query, unquote(headers.get(INCOMPLETE_HEADER, "")))
 
-    def decode(self, body: bytes, answer: type[T]) -> T:
+    def decode[T](self, body: bytes, answer: type[T]) -> T:
         try:
             return msgspec.json.decode(body, type=answer)
         except msgspec.DecodeError as error:

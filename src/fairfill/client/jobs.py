@@ -6,7 +6,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from msgspec import Meta, Struct, msgpack
 
@@ -129,7 +129,7 @@ class Failure(Struct, frozen=True, tag=True):
 
 
 Request = Submit | Await | Cancel | ReadLogs | AwaitOutput | Locate
-Answer = TypeVar("Answer", Accepted, Done, Finished, Logs, ApiAddress)
+Success = Accepted | Done | Finished | Logs | ApiAddress
 
 
 class Interrupted(NoServer):
@@ -141,7 +141,7 @@ def framed(message: Struct) -> bytes:
     return LENGTH.pack(len(body)) + body
 
 
-def ask(server: ServerSocket, request: Request, expected: type[Answer]) -> Answer:
+def ask[Answer: Success](server: ServerSocket, request: Request, expected: type[Answer]) -> Answer:
     with server.connect() as connection, connection.makefile("rb") as incoming:
         server_uid, _ = peer_ids(connection)
         if isinstance(request, Submit) and server_uid not in (0, os.geteuid()):
@@ -156,7 +156,7 @@ def ask(server: ServerSocket, request: Request, expected: type[Answer]) -> Answe
                 raise ConnectionResetError
         except UnicodeEncodeError as error:
             raise UserError(f"{error.object!r} is not valid UTF-8") from None
-        except (OSError, struct.error):
+        except OSError, struct.error:
             raise Interrupted("the server stopped before it answered") from None
     answer: Answer | Failure = msgpack.decode(body, type=expected | Failure)
     if isinstance(answer, Failure):
@@ -173,7 +173,7 @@ def await_server(server: ServerSocket, seconds: float) -> None:
         time.sleep(RECONNECT_SECONDS)
 
 
-def ask_patiently(server: ServerSocket, request: Request, expected: type[Answer]) -> Answer:
+def ask_patiently[Answer: Success](server: ServerSocket, request: Request, expected: type[Answer]) -> Answer:
     """For a job that is known to exist: it outlives its server, so wait for the next one."""
     told = False
     while True:

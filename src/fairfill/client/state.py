@@ -45,7 +45,7 @@ class ServerSocket:
             except PermissionError:
                 if self._named:
                     raise UserError(f"{self._named}: permission denied; it is another user's") from None
-            except (FileNotFoundError, NotADirectoryError, ConnectionError):
+            except FileNotFoundError, NotADirectoryError, ConnectionError:
                 pass
             else:
                 self._paths = [path]  # Another server would mean other jobs by the same ids.

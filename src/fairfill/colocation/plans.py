@@ -40,7 +40,7 @@ class Mix(Struct, frozen=True):
     burstable_boost: int = 1  # The most that keeps the heaviest Burstable pod on the kernel's scale.
 
     @staticmethod
-    def of(workloads: Sequence[Workload]) -> "Mix":
+    def of(workloads: Sequence[Workload]) -> Mix:
         online, offline = (
             frozenset(w.tier for w in workloads if w.offline is kind) for kind in (False, True)
         )

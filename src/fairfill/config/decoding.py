@@ -21,7 +21,7 @@ _BOOLEANS = {
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _OCTAL = re.compile(r"\+?0[0-7]+")
 _PREFIXED = re.compile(r"\+?0([xX][0-9a-fA-F]+|[oO][0-7]+|[bB][01]+)")
-_UNREADABLE: Any = object()
+_UNREADABLE = sentinel("_UNREADABLE")
 
 
 def decode(node: Node, at: Place) -> QueueFile:

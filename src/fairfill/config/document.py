@@ -59,7 +59,7 @@ class Queue(Block):
     adminacl: AclText = ""
     submitacl: AclText = ""
     childtemplate: Template = field(default_factory=Template)
-    queues: "list[Queue]" = []
+    queues: list[Queue] = []
     limits: list[Limit] = []
 
 
@@ -77,7 +77,7 @@ class Rule(Block):
     name: Annotated[str, Meta(examples=["provided", "user", "tag", "fixed"])] = ""
     create: Annotated[bool, Meta(description="Creates the queue if it is missing.")] = False
     filter: Filter = field(default_factory=Filter)
-    parent: "Rule | None" = None
+    parent: Rule | None = None
     value: Annotated[str, Meta(description="The queue of a fixed rule, or the tag of a tag rule.")] = ""
 
 

@@ -76,12 +76,12 @@ class Place(Struct, eq=False, gc=False):
     line: int = 0
     label: _Label = ""
     failed: bool = False
-    _below: "dict[str | int, Place] | None" = None
+    _below: dict[str | int, Place] | None = None
 
-    def __truediv__(self, key: str | int) -> "Place":
+    def __truediv__(self, key: str | int) -> Place:
         return (self._below and self._below.get(key)) or self.add(key, self.line)
 
-    def add(self, key: str | int, line: int, label: str | None = None) -> "Place":
+    def add(self, key: str | int, line: int, label: str | None = None) -> Place:
         if self._below is None:
             self._below = {}
         full = (self.label, key) if label is None else label

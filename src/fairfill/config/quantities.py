@@ -35,7 +35,7 @@ class Amounts(dict[str, int]):
     def spelling(self, name: str) -> str:
         return self.written[name][0]
 
-    def take(self, name: str, other: "Amounts", amount: int) -> None:
+    def take(self, name: str, other: Amounts, amount: int) -> None:
         self[name], self.written[name] = amount, other.written[name]
 
 

@@ -31,14 +31,14 @@ _SYNTAX_FIXES = {
 
 
 class Node(Struct, gc=False):
-    value: "str | list[Node] | dict[str, Node] | None"
+    value: str | list[Node] | dict[str, Node] | None
     line: int  # Of its key, when it has one.
     plain: bool = False  # A scalar without quotes.
     text_line: int = 0  # For a `|` block, the line of the bar.
     size: int = 1  # With aliases written out.
     depth: int = 1
 
-    def get(self, key: str) -> "Node":
+    def get(self, key: str) -> Node:
         """The entry with this key, or a null."""
         found = self.value.get(key) if isinstance(self.value, dict) else None
         return found or Node(None, self.line)
@@ -48,11 +48,11 @@ class Node(Struct, gc=False):
         return self.value if isinstance(self.value, str) else ""
 
     @property
-    def entries(self) -> "dict[str, Node]":
+    def entries(self) -> dict[str, Node]:
         return self.value if isinstance(self.value, dict) else {}
 
     @property
-    def items(self) -> "list[Node]":
+    def items(self) -> list[Node]:
         return self.value if isinstance(self.value, list) else []
 
     def to_builtins(self) -> Any:

@@ -1,7 +1,5 @@
 """Who has room where. Booking and unbooking are exact inverses, which is what makes a trial possible."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Iterator
 from itertools import count
 from types import TracebackType

@@ -6,8 +6,6 @@ are then stubborn: the hold moves to room that they do not have, or rests until 
 doubles its patience, so it outlasts any run of finite tasks.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

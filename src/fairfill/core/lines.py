@@ -4,8 +4,6 @@ A demand is a class of tasks that fit the same nodes. A line is one demand in on
 limits. A batch is one application's tasks in one line.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 

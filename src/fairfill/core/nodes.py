@@ -1,7 +1,5 @@
 """The nodes in policy order, and the search for the first one that a task fits."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """The queue tree: shares, priorities, dynamic queues and reloads."""
 
-from __future__ import annotations
-
 from bisect import bisect_right, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field

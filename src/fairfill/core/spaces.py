@@ -1,7 +1,5 @@
 """What a task takes room in: a node, and the quotas of its queues, user and group."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

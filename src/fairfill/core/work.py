@@ -1,7 +1,5 @@
 """The core's own state for each application and task."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum, auto

@@ -5,15 +5,12 @@ import hashlib
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
 
 import msgspec
 
 from fairfill.kubeclient.api import Api, ApiError
 from fairfill.kubeclient.objects import Part
 from fairfill.model.access import AccessUnavailable, Caller
-
-T = TypeVar("T")
 
 # No such resources exist; they are names for roles to grant.
 SEE_ALL = {"group": "fairfill.io", "resource": "applications", "verb": "list"}
@@ -45,7 +42,7 @@ class _Review(Part):
     status: _Status
 
 
-class _Memory(Generic[T]):
+class _Memory[T]:
     """Recent answers. Callers who ask the same thing at once share one request, and failures are not kept."""
 
     def __init__(self) -> None:

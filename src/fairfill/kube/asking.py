@@ -70,7 +70,7 @@ def read_user(user_info: str) -> User:
         fields = msgspec.json.decode(user_info, type=dict[str, msgspec.Raw])
         lowered = msgspec.json.encode({key.lower(): value for key, value in fields.items()})
         info = msgspec.json.decode(lowered, type=_UserInfo)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return NOBODY
     name = shortened(info.user, LONGEST_TEXT)
     groups = tuple(shortened(group, LONGEST_NAME) for group in (info.groups or ())[:MOST_GROUPS])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Mapping
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import islice
-from typing import TypeVar, cast
+from typing import cast
 
 import msgspec
 from msgspec import Struct
@@ -21,8 +21,6 @@ from fairfill.model.durations import SECOND
 from fairfill.model.events import Ended
 from fairfill.model.resources import PODS
 from fairfill.model.specs import TaskSpec
-
-T = TypeVar("T", bound=Hashable)
 
 MOST_LABELS = 500
 _MOST_SHARED_LABELS = 32
@@ -170,7 +168,7 @@ def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
     return {_shared(key): value for key, value in labels}
 
 
-def _shared(value: T) -> T:
+def _shared[T: Hashable](value: T) -> T:
     """The first of equal values stands for them all."""
     return cast(T, _first(value))
 

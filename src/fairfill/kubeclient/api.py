@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import aiohttp
 import msgspec
@@ -15,7 +15,6 @@ from fairfill.kubeclient.credentials import Credentials, load_credentials
 from fairfill.kubeclient.decoding import decode
 from fairfill.model.errors import UserError
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 JSON = "application/json"
@@ -72,7 +71,7 @@ class Api:
     def server(self) -> str:
         return self._credentials.server
 
-    async def get(self, path: str, into: type[T], **options: Any) -> T:
+    async def get[T](self, path: str, into: type[T], **options: Any) -> T:
         return decode(await self.request("GET", path, **options), into)
 
     async def post(self, path: str, body: object, into: type | None = None, **options: Any) -> Any:

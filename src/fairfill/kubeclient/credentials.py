@@ -7,6 +7,9 @@ import time
 from pathlib import Path
 
 from msgspec import Struct
+lazy import yaml
+lazy from kubernetes_asyncio.client import Configuration
+lazy from kubernetes_asyncio.config import load_kube_config
 
 from fairfill.model.errors import UserError
 
@@ -56,8 +59,6 @@ async def _from_kubeconfig(paths: str) -> Credentials:
     files = [path for path in map(os.path.expanduser, paths.split(os.pathsep)) if os.path.isfile(path)]
     if not files:
         raise UserError(f"no cluster found: {paths} does not exist; set KUBECONFIG, or run in a pod")
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import load_kube_config
 
     found = Configuration()
     try:
@@ -83,8 +84,6 @@ async def _from_kubeconfig(paths: str) -> Credentials:
 
 def _choose_context(files: list[str]) -> tuple[list[str], str]:
     """The files that are not empty, and kubectl's context: the first named. The library takes the last."""
-    import yaml
-
     configs = {file: config for file in files if (config := yaml.safe_load(Path(file).read_bytes()))}
     if not configs:
         raise ValueError("it is empty; set KUBECONFIG to the file that kubectl uses")

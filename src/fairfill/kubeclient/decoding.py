@@ -3,17 +3,15 @@
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-
-T = TypeVar("T")
 
 DEEPEST = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
 
 
-def decode(data: bytes | msgspec.Raw, into: type[T]) -> T:
+def decode[T](data: bytes | msgspec.Raw, into: type[T]) -> T:
     """Raises ValueError. Should the stack run out, whatever lies deeper than DEEPEST is read as null."""
     decoder: Callable[[bytes | msgspec.Raw], T] = _decoder(into)  # type: ignore[arg-type]
     try:

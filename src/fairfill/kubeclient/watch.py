@@ -5,8 +5,8 @@ import logging
 import random
 import time
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, Generic, Protocol, TypeVar
+from sys import intern
+from typing import Any, Protocol
 
 import aiohttp
 import msgspec
@@ -24,16 +24,11 @@ LONGEST_SILENCE_SECONDS = 90
 ABSENT_KIND_RECHECK_SECONDS = 10
 # A connection of one second that brings this many may have been cut off before the end of the backlog.
 BUSY_NOTICES = 500
-# Unlike `sys.intern`, which in Python 3.12 would keep every namespace's name for ever.
-_shared = lru_cache(maxsize=4096)(str)
 
 
 class HasMeta(Protocol):
     @property
     def metadata(self) -> Meta: ...
-
-
-T = TypeVar("T", bound=HasMeta)
 
 
 class _Name(Part):
@@ -62,7 +57,7 @@ def version_order(version: str) -> tuple[int, str]:
     return len(version), version
 
 
-class Watch(Generic[T]):
+class Watch[T: HasMeta]:
     """`on_delete` gets the object's last state, or None when a new list showed that it had gone."""
 
     def __init__(
@@ -226,7 +221,7 @@ class Watch(Generic[T]):
             self._deliver(self._on_delete, meta, item)
         elif (known := self._known.get(meta.uid)) is None or known[2] != meta.resource_version:
             name = known[1] if known else meta.name
-            self._known[meta.uid] = (_shared(meta.namespace), name, meta.resource_version)
+            self._known[meta.uid] = (intern(meta.namespace), name, meta.resource_version)
             if item is not None:
                 self._deliver(self._on_change, item)
         return meta
@@ -238,7 +233,7 @@ class Watch(Generic[T]):
             log.exception("cannot handle an object in %s", self.path)
 
 
-class Mirror(Watch[T]):
+class Mirror[T: HasMeta](Watch[T]):
     """A watch that keeps the objects, by `namespace/name` or by name."""
 
     def __init__(

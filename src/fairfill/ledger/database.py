@@ -13,6 +13,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, m
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+lazy from alembic import command, config
 
 from fairfill.ledger.schema import FORMAT, VERSION_TABLE, head
 from fairfill.model.errors import UserError
@@ -62,7 +63,7 @@ class Database:
         self._inode = path and path.stat().st_ino
 
     @classmethod
-    def at(cls, state: Path, url: str | None = None, create: bool = True) -> "Database":
+    def at(cls, state: Path, url: str | None = None, create: bool = True) -> Database:
         """The ledger at a PostgreSQL URL, or else in a state folder, or else in the file that `state` is.
 
         One in an older format is left so, until `migrate`.
@@ -73,14 +74,14 @@ class Database:
         return cls._in_postgres(url)._checked(create)
 
     @classmethod
-    def in_file(cls, path: Path, create: bool) -> "Database":
+    def in_file(cls, path: Path, create: bool) -> Database:
         with explained(path):
             if create and not path.exists():
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 path.touch(0o600)  # SQLite gives its side files the same mode.
             try:
-                path.stat()  # From Python 3.14, `exists` would take a lack of permission for absence.
-            except (FileNotFoundError, NotADirectoryError):
+                path.stat()  # `exists` would take a lack of permission for absence.
+            except FileNotFoundError, NotADirectoryError:
                 raise LedgerError(
                     f"there is no ledger at {path}; `fairfill serve` starts one, "
                     "and --database names one in PostgreSQL"
@@ -90,10 +91,10 @@ class Database:
             return cls(_sqlite_engine(path), str(path), path)._checked(create)
 
     @classmethod
-    def _in_postgres(cls, text: str) -> "Database":
+    def _in_postgres(cls, text: str) -> Database:
         try:
             url = make_url(text.strip())
-        except (ArgumentError, ValueError):
+        except ArgumentError, ValueError:
             url = None
         if url is None or url.get_backend_name() not in ("postgres", "postgresql") or "@" in (url.host or ""):
             raise LedgerError(
@@ -154,7 +155,6 @@ class Database:
         if self.format == FORMAT:
             return
         # Alembic takes a fifth of a second to import, and most starts have no use for it.
-        from alembic import command, config
 
         with ExitStack() as held:
             if self.format:
@@ -172,7 +172,7 @@ class Database:
             command.upgrade(settings, "head")
         self.format = FORMAT
 
-    def _checked(self, create: bool) -> "Database":
+    def _checked(self, create: bool) -> Database:
         try:
             with self.reading() as connection:
                 self._check_encoding(connection)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -16,8 +16,6 @@ from fairfill.model.search import AppFilter, lineage, searched_text
 from fairfill.model.specs import TaskGroup, TaskSpec
 from fairfill.model.usage import AccountFilter
 
-_T = TypeVar("_T")
-_Ruled = TypeVar("_Ruled", TaskSpec, TaskGroup)
 _OWN_QUEUE = "own queue"
 _QUEUE_TERMS = {"queue": "subtree", _OWN_QUEUE: "queue"}
 
@@ -28,7 +26,7 @@ class Account(Struct, frozen=True, gc=False):
     queue: str
     namespace: str
 
-    def pooled(self) -> "Account":
+    def pooled(self) -> Account:
         """Stands for everybody in its queue and namespace."""
         return Account("", (), self.queue, self.namespace)
 
@@ -145,12 +143,12 @@ def task_record(detail: str, measured_at: int | None, cpu_time: int, peak_memory
     return TaskRecord(decode_interval(detail), measured)
 
 
-def in_chunks(values: Iterable[_T]) -> Iterator[Sequence[_T]]:
+def in_chunks[T](values: Iterable[T]) -> Iterator[Sequence[T]]:
     """Few enough at a time for the parameters of one statement."""
     listed = list(values)
     return (listed[start : start + 2000] for start in range(0, len(listed), 2000))
 
 
-def _without_rules(spec: _Ruled) -> _Ruled:
+def _without_rules[Ruled: (TaskSpec, TaskGroup)](spec: Ruled) -> Ruled:
     # These are the driver's own objects, and it reads them afresh after a restart.
     return replace(spec, node_filter=None, neighbour_rules=None)

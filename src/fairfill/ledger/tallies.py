@@ -36,7 +36,7 @@ class Tally(Struct, array_like=True, omit_defaults=True, gc=False):
     waited: int = 0
     longest_wait: int = 0
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         offsets, rates = self.offsets, self.rates
         for meter, offset in other.offsets.items():
             offsets[meter] = offsets.get(meter, 0) + offset

@@ -37,13 +37,13 @@ class Tree(Struct, frozen=True):
     unified: str  # Beside v1 there may be a v2 tree without controllers, which still measures pressure.
 
     @staticmethod
-    def mounted(mount: str = MOUNT) -> "Tree":
+    def mounted(mount: str = MOUNT) -> Tree:
         if os.path.exists(f"{mount}/cgroup.controllers"):
             return Tree(True, *[mount] * 5)
         return Tree(False, *(f"{mount}/{name}" for name in (*_V1_CONTROLLERS, "unified")))
 
     @staticmethod
-    def own() -> "Tree":
+    def own() -> Tree:
         """Rooted at the cgroup that this process is in."""
         whole, groups = Tree.mounted(), {}
         for line in read("/proc/self/cgroup").decode().splitlines():
@@ -56,7 +56,7 @@ class Tree(Struct, frozen=True):
             return nested if os.path.isdir(nested) else root
 
         roots = (whole.cpu, whole.cpuacct, whole.memory, whole.cpuset, whole.unified)
-        return Tree(whole.v2, *map(folder, roots, (*_V1_CONTROLLERS, "")))
+        return Tree(whole.v2, *map(folder, roots, (*_V1_CONTROLLERS, ""), strict=True))
 
     def folders(self, group: str) -> list[str]:
         """Each folder that a process must join to be limited and measured as part of the group."""

@@ -14,7 +14,7 @@ class Kubepods(Struct, frozen=True):
     systemd: bool
 
     @staticmethod
-    def find(tree: Tree, root: str | None = None) -> "Kubepods | None":
+    def find(tree: Tree, root: str | None = None) -> Kubepods | None:
         """By what is there. A change of driver leaves an empty tree behind, so the fullest one wins."""
         roots = USUAL_ROOTS if root is None else [root]
         layouts = [Kubepods((*_names(r), "kubepods"), systemd) for r in roots for systemd in (True, False)]

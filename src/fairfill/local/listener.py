@@ -53,7 +53,7 @@ class Listener:
                 await self._converse(connection, peer)
             except UserError as error:
                 await _send(connection, Failure(str(error)))
-            except (ConnectionError, TimeoutError):
+            except ConnectionError, TimeoutError:
                 raise
             except Exception:
                 log.exception("A request failed")

@@ -83,7 +83,7 @@ class Runner:
         self.engine.send(Started(task_id, node, booking.start))
         self.work.create_task(self._run(job, index, run))
 
-    def adopt(self, job: Job, index: int, run: Run) -> "asyncio.Task[None]":
+    def adopt(self, job: Job, index: int, run: Run) -> asyncio.Task[None]:
         job.runs[index] = run
         if run.alive:
             self._gpus.keep(run.booking.gpus)
@@ -104,7 +104,7 @@ class Runner:
             if not run.stopping:
                 run.stop(reason, cause, self._grace)
 
-    def abort(self, jobs: Sequence[Job], why: Finished) -> "asyncio.Task[OSError | None]":
+    def abort(self, jobs: Sequence[Job], why: Finished) -> asyncio.Task[OSError | None]:
         """End jobs for good: together, so that none starts in the room that another leaves.
 
         The task gives the error that kept this from being recorded, if any.

@@ -70,7 +70,7 @@ class Run:
         self._orders = b""
 
     @classmethod
-    def latest(cls, folder: Path, index: int) -> "Run | None":
+    def latest(cls, folder: Path, index: int) -> Run | None:
         """The task's last run that began or still may, connected if its supervisor lives."""
         last = None
         while True:
@@ -78,7 +78,7 @@ class Run:
             try:
                 first_line = (folder / f"{index}.{number}.run").read_bytes().partition(b"\n")[0]
                 run = cls(folder, index, number, json.decode(first_line, type=Booking))
-            except (FileNotFoundError, DecodeError):
+            except FileNotFoundError, DecodeError:
                 return last
             if not run._has_ended():
                 with suppress(ConnectionRefusedError, FileNotFoundError):

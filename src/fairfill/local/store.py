@@ -19,7 +19,6 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import asdict
@@ -30,7 +29,6 @@ from fairfill.local.owners import Owner
 log = logging.getLogger(__name__)
 
 _JOB_ID = re.compile(r"job-([0-9]{1,18})")
-_Stored = TypeVar("_Stored")
 
 
 class JobRecord(Struct, frozen=True):
@@ -137,7 +135,7 @@ class JobStore:
             try:
                 with path.open("rb") as file:
                     jobs.append(msgpack.decode(marshal.load(file), type=JobRecord))
-            except (DecodeError, EOFError, TypeError, ValueError):
+            except DecodeError, EOFError, TypeError, ValueError:
                 log.error("%s is damaged, so that job is given up", path)
                 path.unlink()
         return jobs
@@ -154,10 +152,10 @@ def _number(name: str) -> int:
     return int(match[1]) if match else 0
 
 
-def _read(path: Path, kind: type[_Stored]) -> _Stored | None:
+def _read[Stored](path: Path, kind: type[Stored]) -> Stored | None:
     try:
         return msgpack.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, DecodeError):
+    except FileNotFoundError, DecodeError:
         return None
 
 

@@ -79,7 +79,7 @@ def parse_span(text: str, zone: tzinfo, now: int) -> tuple[int, int]:
     """A year, month or day from its start to its end. Any other moment runs up to now."""
     try:
         start, end = _span(text.strip(), zone, now)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         advice = "in a URL, write + as %2B" if re.search(r":\d\d \d\d:?\d\d$", text[:60]) else _EXAMPLES
         raise UserError(f"{text[:40]!r} is not a date; {advice}") from None
     if not -DAY <= start <= _LATEST:

@@ -61,7 +61,7 @@ class QueueConfig(Struct, frozen=True):
     name: str
     settings: QueueSettings = field(default_factory=QueueSettings)
     is_parent: bool = False
-    children: tuple["QueueConfig", ...] = ()
+    children: tuple[QueueConfig, ...] = ()
     submit_acl: Acl = Acl()
     admin_acl: Acl = Acl()
     limits: tuple[Limit, ...] = ()
@@ -92,7 +92,7 @@ class PlacementRule(Struct, frozen=True):
     name: Literal["provided", "user", "tag", "fixed"]
     create: bool = False
     value: str = ""
-    parent: "PlacementRule | None" = None
+    parent: PlacementRule | None = None
     filter: RuleFilter | None = None  # None admits everyone.
 
 

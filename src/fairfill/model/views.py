@@ -48,7 +48,7 @@ class AppView(Struct, frozen=True, gc=False):
 
 class QueueView(Struct, frozen=True):
     path: str
-    children: Sequence["QueueView"]
+    children: Sequence[QueueView]
     is_leaf: bool
     is_configured: bool
     is_draining: bool

@@ -7,6 +7,7 @@ from fairfill.model.errors import UserError
 from fairfill.replay.history import read_history
 from fairfill.replay.swf import read_swf
 from fairfill.replay.workload import Workload
+lazy from fairfill.ledger.store import Ledger  # SQLAlchemy is slow to import, and a log does not need it.
 
 _SQLITE = b"SQLite format 3\0"
 
@@ -20,8 +21,6 @@ def read_trace(trace: str) -> Workload:
                     return read_swf(file, trace)
         except OSError as error:
             raise ConfigError(Problem(trace, cause=f"cannot be read: {error.strerror}")) from None
-
-    from fairfill.ledger.store import Ledger  # SQLAlchemy is slow to import, and a log does not need it.
 
     with Ledger.open(path, url, create=False) as ledger:
         workload = read_history(ledger.history())

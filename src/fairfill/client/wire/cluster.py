@@ -79,7 +79,7 @@ class Queue(Wire, kw_only=True):
     preemption_delay: str
     quota_preemption_delay: str
     child_names: list[str] = []
-    children: "list[Queue]" = []
+    children: list[Queue] = []
 
 
 class ForeignAllocation(Wire):
@@ -148,7 +148,7 @@ class Rule(Wire):
     name: str
     parameters: dict[str, str] = {}
     filter: RuleFilter | None = None
-    parent_rule: "Rule | None" = None
+    parent_rule: Rule | None = None
 
 
 class UsageTree(Wire):
@@ -157,7 +157,7 @@ class UsageTree(Wire):
     running_applications: list[str] = []
     max_resources: Resources = {}
     max_applications: int = 0
-    children: "list[UsageTree]" = []
+    children: list[UsageTree] = []
 
 
 class UserUsage(Wire):

@@ -1,15 +1,13 @@
 """Finds the selectors that may match some labels, without trying them all."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Generic, TypeVar
 
 from fairfill.model.selectors import Requirement
 
-T = TypeVar("T", bound=Hashable)
 Demand = tuple[str, str] | str | None  # A label, a key with any value, or nothing in particular.
 
 
-class SelectorIndex(Generic[T]):
+class SelectorIndex[T: Hashable]:
     """Each item is filed under one label that its selector demands. Callers still test the candidates."""
 
     def __init__(self) -> None:

@@ -22,9 +22,7 @@ class PodQuery(Rule, frozen=True):
     namespace_selector: Selector | None = None
     skips_leaving: bool = False
 
-    def matches(
-        self, labels: Mapping[str, str], pod: "PodRules", namespace_labels: Mapping[str, str]
-    ) -> bool:
+    def matches(self, labels: Mapping[str, str], pod: PodRules, namespace_labels: Mapping[str, str]) -> bool:
         if pod.namespace not in self.namespaces and (
             self.namespace_selector is None or not self.namespace_selector.matches(namespace_labels)
         ):
@@ -48,12 +46,12 @@ class Selection(Rule, frozen=True):
     costly_keys: frozenset[str] | None = None  # The labels that it reads, if verdicts are worth remembering.
 
     @classmethod
-    def of(cls, *queries: PodQuery, weights: tuple[int, ...] | None = None) -> "Selection":
+    def of(cls, *queries: PodQuery, weights: tuple[int, ...] | None = None) -> Selection:
         tests = [test for pods in queries for test in pods.selector.requirements]
         size = len(queries) + len(tests) + sum(len(test.values) for test in tests)
         return cls(queries, weights, frozenset(test.key for test in tests) if size > 16 else None)
 
-    def weigh(self, labels: Mapping[str, str], pod: "PodRules", namespace_labels: Mapping[str, str]) -> int:
+    def weigh(self, labels: Mapping[str, str], pod: PodRules, namespace_labels: Mapping[str, str]) -> int:
         total = 0
         for position, pods in enumerate(self.queries):
             if pods.matches(labels, pod, namespace_labels):
@@ -115,7 +113,7 @@ class Use(Rule, frozen=True):
     exclusive: bool
     address: str = ""
 
-    def clashes(self, other: "Use") -> bool:
+    def clashes(self, other: Use) -> bool:
         return self.exclusive or other.exclusive or self.address == other.address != ""
 
 

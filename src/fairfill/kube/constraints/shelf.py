@@ -2,10 +2,10 @@ from collections.abc import Callable
 
 from fairfill.kubeclient.api import Api
 from fairfill.kubeclient.objects import Meta
-from fairfill.kubeclient.watch import T, Watch
+from fairfill.kubeclient.watch import HasMeta, Watch
 
 
-class Shelf(Watch[T]):
+class Shelf[T: HasMeta](Watch[T]):
     """Keeps objects, and reports each version as it goes (False) and comes (True), so indexes can follow."""
 
     def __init__(self, api: Api, path: str, kind: type[T], on_move: Callable[[T, bool], None]) -> None:

@@ -1,19 +1,16 @@
 """Nodes divided into topology domains, and counts of pods in each domain."""
 
 from itertools import count
-from typing import TypeVar
 
 from fairfill.kube.constraints.rules import Partition
 from fairfill.model.specs import NodeSpec
-
-Key = TypeVar("Key")
 
 _ASKS_BETWEEN_COPIES = 64
 
 new_version = count().__next__
 
 
-def bump(counts: dict[Key, int], key: Key, change: int) -> int:
+def bump[Key](counts: dict[Key, int], key: Key, change: int) -> int:
     """Change a count, keeping no zeros. Returns the new count."""
     total = counts[key] = counts.get(key, 0) + change
     if not total:

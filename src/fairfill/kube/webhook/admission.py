@@ -1,7 +1,7 @@
 """Decides one request about a pod or a workload: what to change in it, or why to refuse it."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -10,7 +10,6 @@ from fairfill.kube import names
 from fairfill.kube.webhook.policy import Policy, User
 from fairfill.kubeclient.objects import Part
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 # Of each part that is decoded: annotations, owners and the caller. Kubernetes allows annotations 256 KiB.
@@ -102,7 +101,7 @@ class _Pod:
                 self.set("/metadata", {})
             self.set("/metadata/annotations", others if stamp is None else {**others, names.USER_INFO: stamp})
 
-    def does_the_same_as(self, other: "_Pod") -> bool:
+    def does_the_same_as(self, other: _Pod) -> bool:
         keys = (self.annotations.keys() | other.annotations.keys()) - {names.USER_INFO, _RESTARTED_AT}
         return self._work == other._work and all(
             self.annotations.get(key) == other.annotations.get(key) for key in keys
@@ -185,11 +184,11 @@ def _is_given(raw: Raw) -> bool:
     return len(raw) > 4 or bytes(raw) not in (b"", b"null", b"[]")
 
 
-def _read(raw: Raw, kind: type[T]) -> T:
+def _read[T](raw: Raw, kind: type[T]) -> T:
     return msgspec.json.decode(raw, type=kind) if _is_given(raw) else kind()
 
 
-def _read_part(name: str, raw: Raw, kind: type[T]) -> T:
+def _read_part[T](name: str, raw: Raw, kind: type[T]) -> T:
     if len(raw) > LARGEST_PART:
         raise Refusal(f"{name}: is larger than {LARGEST_PART // 2**20} MiB")
     return _read(raw, kind)

@@ -88,7 +88,7 @@ def _names_of(certificate: x509.Certificate) -> list[str]:
 def _has_signed(authority: Identity, certificate: x509.Certificate) -> bool:
     try:
         certificate.verify_directly_issued_by(authority.certificate)
-    except (ValueError, InvalidSignature):
+    except ValueError, InvalidSignature:
         return False
     return True
 

@@ -5,7 +5,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -20,8 +20,6 @@ from fairfill.kubeclient.api import Api, ApiError
 from fairfill.kubeclient.objects import ConfigMap, Namespace, Part, Pod
 from fairfill.kubeclient.watch import Mirror
 from fairfill.model.errors import UserError
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +98,7 @@ class Webhook:
             async with asyncio.timeout(PATIENCE_SECONDS), turn:
                 # Not `http.read`, whose body would stay with an idle connection.
                 return await self._review(await http.content.read())
-        except (TimeoutError, ConnectionError):
+        except TimeoutError, ConnectionError:
             raise web.HTTPRequestTimeout from None
 
     async def _review(self, body: bytes) -> web.Response:
@@ -138,7 +136,7 @@ class Webhook:
         if pod.spec.node_name not in own_node:
             raise Refusal("an agent may evict only the pods on its own node")
 
-    async def _fetch(self, kind: type[T], *path: str) -> T | None:
+    async def _fetch[T](self, kind: type[T], *path: str) -> T | None:
         try:
             return await self._api.get(
                 "/api/v1/" + "/".join(quote(part[:253], safe="") for part in path), kind, timeout=2
