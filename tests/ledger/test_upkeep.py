@@ -95,6 +95,9 @@ def test_a_file_that_is_no_backup_is_named_and_the_ledger_stays(state, tmp_path,
     for name, cause in (("notes", "is not a backup"), ("state", "is a folder"), ("gone", "no such file")):
         with pytest.raises(UserError, match=f"{name}: .*{cause}"):
             run(command, tmp_path / name, state=state)
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(UserError, match="loop cannot be used: Too many levels"):
+        run(command, tmp_path / "loop", state=state)
     assert "with 31 finished" in run("check", state / "ledger.sqlite", state=tmp_path / "elsewhere")
 
 

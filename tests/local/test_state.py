@@ -156,3 +156,16 @@ def test_jobs_that_end_together_share_their_writes_and_a_crash_forgets_none(tmp_
     store = JobStore(tmp_path)
     assert {job: store.result(job) for job in results} == results
     assert (store.open_jobs(), store.why_aborted(jobs[0])) == ([], None)
+
+
+def test_a_job_whose_record_cannot_be_read_is_not_taken_for_finished(tmp_path):
+    store = JobStore(tmp_path)
+    unreadable, running, finished = jobs = [store.new_id() for _ in range(3)]
+    for job in jobs:
+        store.folder(job).mkdir(exist_ok=True)
+    store.job_file(unreadable).symlink_to(store.job_file(unreadable))
+    store.job_file(running).touch()
+
+    store.expire(before=2**63)
+
+    assert [job for job in jobs if not store.folder(job).exists()] == [finished]

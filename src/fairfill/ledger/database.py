@@ -13,7 +13,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, m
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
-lazy from alembic import command, config
+lazy from alembic import command, config  # It is slow to import, and most starts have no use for it.
 
 from fairfill.ledger.schema import FORMAT, VERSION_TABLE, head
 from fairfill.model.errors import UserError
@@ -154,8 +154,6 @@ class Database:
     def migrate(self) -> None:
         if self.format == FORMAT:
             return
-        # Alembic takes a fifth of a second to import, and most starts have no use for it.
-
         with ExitStack() as held:
             if self.format:
                 log.warning("Migrating the ledger at %s to format %d", self.name, FORMAT)

@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import select
@@ -38,6 +38,8 @@ def back_up(source: Database, path: Path) -> None:
 
 def open_backup(path: Path) -> Database:
     with explained(path):
+        with suppress(FileNotFoundError):
+            path.stat()  # `is_file` would take any error for absence.
         if not path.is_file():
             raise LedgerError(
                 f"{path}: {'is a folder' if path.is_dir() else 'there is no such file'}; {_NAME_ONE}"

@@ -121,8 +121,11 @@ class JobStore:
         """Delete all that is kept of the jobs that finished before then."""
         for name in filter(_number, os.listdir(self._root)):
             with suppress(OSError):
-                if self.folder(name).stat().st_mtime_ns < before and not self.job_file(name).exists():
-                    shutil.rmtree(self.folder(name))
+                if self.folder(name).stat().st_mtime_ns < before:
+                    try:
+                        self.job_file(name).stat()  # `exists` would take a disk's error for a finished job.
+                    except FileNotFoundError:
+                        shutil.rmtree(self.folder(name))
 
     def open_jobs(self) -> list[JobRecord]:
         jobs = []
