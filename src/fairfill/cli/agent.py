@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Option
 lazy import uvloop
 
-lazy from fairfill.agent.main import reset_node, run_agent
+lazy from fairfill.agent.main import reset_node
 lazy from fairfill.agent.options import Options
+lazy from fairfill.cli.agent_process import become_agent
 lazy from fairfill.cli.output import start_logging
 lazy from fairfill.colocation.policy import Pace
 lazy from fairfill.config.agent_policy import supported_features as read_features
@@ -104,5 +105,7 @@ def agent(
         scheduler_ca=scheduler_ca,
         token_file=token_file,
     )
+    if not reset:
+        become_agent(options)
     start_logging()
-    uvloop.run(reset_node(options) if reset else run_agent(options))
+    uvloop.run(reset_node(options))

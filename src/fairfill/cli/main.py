@@ -2,7 +2,6 @@
 
 import io
 import sys
-from contextlib import suppress
 from typing import Annotated
 lazy from importlib.metadata import version
 
@@ -25,7 +24,7 @@ from fairfill.cli import (
     usage,
     webhook,
 )
-from fairfill.model.errors import UserError
+from fairfill.cli.failures import exit_on_failure
 
 app = typer.Typer(
     help="Share machines between teams: fair queues, idle capacity put to work, and exact usage.",
@@ -72,18 +71,5 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        try:
-            app(prog_name="fairfill")
-        finally:
-            print(end="", flush=True)  # A full disk may show only now.
-    except UserError as error:
-        sys.exit(f"fairfill: {error}")
-    except MemoryError:
-        sys.exit("fairfill: ran out of memory; give it more, or a smaller input")
-    except OSError as error:
-        with suppress(OSError):
-            sys.stdout.close()  # Or Python would try to write it again, and complain.
-        where = f"{error.filename}: " if error.filename else ""
-        cause = error.strerror or repr(error)
-        sys.exit(1 if isinstance(error, BrokenPipeError) else f"fairfill: {where}{cause}")
+    with exit_on_failure():
+        app(prog_name="fairfill")
