@@ -5,6 +5,7 @@ about the rate that an API server can bind.
 """
 
 import asyncio
+import logging
 import sys
 import tempfile
 import time
@@ -101,6 +102,7 @@ def judge(work: str, sizes: list[float]) -> None:
 ROWS = {"kubernetes": through_the_driver, "ledger": through_the_ledger}
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # Nodes leave all the time, and each pod on one is reported.
     tune_collector()
     minutes = next((int(word) for word in sys.argv[1:] if word.isdecimal()), 60)
     for row in [word for word in sys.argv[1:] if not word.isdecimal()] or ROWS:

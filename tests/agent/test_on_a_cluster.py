@@ -6,6 +6,7 @@ import socket
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -83,6 +84,7 @@ def test_a_node_is_labelled_reconfigured_killed_and_reset(n1):
     n1.start()
     eventually(lambda: n1.status()["online"])
     assert (scratch.snapshot(), n1.node()["metadata"]["resourceVersion"]) == (untouched, version)
+    assert "pydantic" not in Path(f"/proc/{n1.process.pid}/maps").read_text()  # It would cost every node.
 
     label(n1, oversubscription="true")
     eventually(lambda: lent(n1) == "162")  # 60% at first, of the node less a margin of a tenth.
