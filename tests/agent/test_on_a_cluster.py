@@ -85,6 +85,7 @@ def test_a_node_is_labelled_reconfigured_killed_and_reset(n1):
     eventually(lambda: n1.status()["online"])
     assert (scratch.snapshot(), n1.node()["metadata"]["resourceVersion"]) == (untouched, version)
     assert "pydantic" not in Path(f"/proc/{n1.process.pid}/maps").read_text()  # It would cost every node.
+    assert Path(f"/proc/{n1.process.pid}/comm").read_text() == "fairfill\n"
 
     label(n1, oversubscription="true")
     eventually(lambda: lent(n1) == "162")  # 60% at first, of the node less a margin of a tenth.

@@ -38,6 +38,12 @@ def test_each_commands_help_has_an_example_that_it_accepts(name):
         COMMANDS[name].make_context(name, shlex.split(example))
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_option_names_its_value_rather_than_a_python_type(name):
+    options = [each for each in COMMANDS[name].params if each.param_type_name == "option"]
+    assert [each.name for each in options if not (each.is_flag or each.metavar)] == []
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [("us", "usage"), ("usage --pr", "--prices"), ("usage --by q", "queue"), ("apps --status f", "failed")],

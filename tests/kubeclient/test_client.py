@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from fairfill.kubeclient import credentials
-from fairfill.kubeclient.api import ApiError, connect
+from fairfill.kubeclient.api import ApiError, connect, refusal
 from fairfill.kubeclient.objects import Node
 from fairfill.kubeclient.watch import Mirror
 from fairfill.model.errors import UserError
@@ -148,3 +148,8 @@ def test_several_kubeconfigs_lead_to_the_cluster_that_kubectl_would_use(tmp_path
         )
     paths = ":".join(str(tmp_path / name) for name in ("missing", "empty", "unset", "staging", "production"))
     assert asyncio.run(credentials.load_credentials(paths)).server == "https://staging.invalid"
+
+
+def test_a_proxys_page_takes_one_line_of_the_log():
+    error = refusal(502, b"<html>\n\x1b[2JBad gateway\n</html>")
+    assert str(error) == r"<html>\n\x1b[2JBad gateway\n</html> (502)"

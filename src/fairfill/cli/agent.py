@@ -19,40 +19,53 @@ lazy from fairfill.model.resources import LENT, MEMORY, VCORE
 
 
 def agent(
-    node: Annotated[str, Option(envvar="KUBE_NODE_NAME", help="The node that this is.")],
-    config: Annotated[Path | None, Option(help="Read the config from this file, not a ConfigMap.")] = None,
+    node: Annotated[str, Option(envvar="KUBE_NODE_NAME", metavar="NAME", help="The node that this is.")],
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Read the config from this file, not a ConfigMap.")
+    ] = None,
     config_map: Annotated[
-        str, Option(help="NAME in the agent's namespace, or NAMESPACE/NAME.")
+        str, Option(metavar="NAME", help="NAME in the agent's namespace, or NAMESPACE/NAME.")
     ] = "volcano-agent-configuration",
-    state: Annotated[Path, Option(help="Where it records what it changed.")] = Path(
+    state: Annotated[Path, Option(metavar="DIR", help="Where it records what it changed.")] = Path(
         "/var/lib/fairfill-agent"
     ),
     reset: Annotated[bool, Option("--reset", help="Undo everything on this node, and exit.")] = False,
-    scheduler: Annotated[str | None, Option(help="The URL to report measured use to.")] = None,
-    scheduler_ca: Annotated[Path | None, Option(help="The authority of the scheduler's certificate.")] = None,
-    token_file: Annotated[Path, Option(help="The token for the scheduler.")] = Path(
+    scheduler: Annotated[str | None, Option(metavar="URL", help="The URL to report measured use to.")] = None,
+    scheduler_ca: Annotated[
+        Path | None, Option(metavar="FILE", help="The authority of the scheduler's certificate.")
+    ] = None,
+    token_file: Annotated[Path, Option(metavar="FILE", help="The token for the scheduler.")] = Path(
         "/var/run/secrets/kubernetes.io/serviceaccount/token"
     ),
-    supported_features: Annotated[str, Option(help="Volcano's feature names; -Name leaves one out.")] = "*",
+    supported_features: Annotated[
+        str, Option(metavar="NAMES", help="Volcano's feature names; -Name leaves one out.")
+    ] = "*",
     oversubscription_ratio: Annotated[
-        int, Option(min=1, max=100, help="The percentage of predicted idle capacity to lend.")
+        int,
+        Option(min=1, max=100, metavar="PERCENT", help="The percentage of predicted idle capacity to lend."),
     ] = 100,
     include_system_usage: Annotated[
         bool, Option("--include-system-usage", help="Count what runs outside pods as online use.")
     ] = False,
     extend_resource_cpu_name: Annotated[
-        str, Option(help="Lend CPU as this, to another scheduler.")
+        str, Option(metavar="NAME", help="Lend CPU as this, to another scheduler.")
     ] = "kubernetes.io/batch-cpu",
     extend_resource_memory_name: Annotated[
-        str, Option(help="Lend memory as this, to another scheduler.")
+        str, Option(metavar="NAME", help="Lend memory as this, to another scheduler.")
     ] = "kubernetes.io/batch-memory",
-    evict_after: Annotated[str, Option(help="How long use may stay over a high watermark.")] = "1m",
-    cool_down: Annotated[str, Option(help="How long there must be room before lending resumes.")] = "5m",
+    evict_after: Annotated[
+        str, Option(metavar="DURATION", help="How long use may stay over a high watermark.")
+    ] = "1m",
+    cool_down: Annotated[
+        str, Option(metavar="DURATION", help="How long there must be room before lending resumes.")
+    ] = "5m",
     kube_cgroup_root: Annotated[
-        str | None, Option(help="The kubelet's --cgroup-root, if it is not / or /kubelet.")
+        str | None, Option(metavar="PATH", help="The kubelet's --cgroup-root, if it is not / or /kubelet.")
     ] = None,
-    healthz_address: Annotated[str, Option(help="For /healthz and /metrics.")] = "127.0.0.1",
-    healthz_port: Annotated[int, Option(min=1, max=65535, help="For the same.")] = 3300,
+    healthz_address: Annotated[
+        str, Option(metavar="ADDRESS", help="For /healthz and /metrics.")
+    ] = "127.0.0.1",
+    healthz_port: Annotated[int, Option(min=1, max=65535, metavar="PORT", help="For the same.")] = 3300,
 ) -> None:
     """Lend this Kubernetes node's idle capacity to batch pods, and protect its services from them.
 

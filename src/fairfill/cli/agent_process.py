@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,6 +24,8 @@ def become_agent(options: Options) -> NoReturn:
 
 if __name__ == "__main__":
     with exit_on_failure():
+        with suppress(OSError):  # The name is only for `top` and `pgrep`.
+            Path("/proc/self/comm").write_text("fairfill")
         start_logging()
         options = msgspec.convert(json.loads(sys.argv[1]), Options, dec_hook=lambda _, path: Path(path))
         uvloop.run(run_agent(options))

@@ -12,7 +12,8 @@ lazy from fairfill.model.colocation import ControlState
 
 def doctor(
     kube_cgroup_root: Annotated[
-        str | None, typer.Option(help="The kubelet's --cgroup-root, if it is not / or /kubelet.")
+        str | None,
+        typer.Option(metavar="PATH", help="The kubelet's --cgroup-root, if it is not / or /kubelet."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
 ) -> None:

@@ -44,7 +44,10 @@ def replay(
         ),
     ] = None,
     policy: Annotated[
-        list[Policy] | None, typer.Option(case_sensitive=False, help="Sort every leaf so; repeat to compare.")
+        list[Policy] | None,
+        typer.Option(
+            case_sensitive=False, metavar="fifo|fair|shortest", help="Sort every leaf so; repeat to compare."
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,

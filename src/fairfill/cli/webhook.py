@@ -25,13 +25,15 @@ Many = list[str] | None
 
 def webhook(
     name: Annotated[
-        str, typer.Option(help="The chart's release, whose Secrets hold the certificates.")
+        str, typer.Option(metavar="NAME", help="The chart's release, whose Secrets hold the certificates.")
     ] = "fairfill",
     registration: Annotated[
         str, typer.Option(metavar="NAME", help="The MutatingWebhookConfiguration that must trust us.")
     ] = "",
-    host: Annotated[str, typer.Option(help="The address to listen on; '' means all.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The HTTPS port.")] = 9089,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on; '' means all.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="PORT", help="The HTTPS port.")] = 9089,
     scheduler_names: Annotated[
         Many, _repeatable("--scheduler-name", "NAME", "As for `serve`; routed pods get the first.")
     ] = None,

@@ -14,6 +14,7 @@ import msgspec
 from fairfill.kubeclient.credentials import Credentials, load_credentials
 from fairfill.kubeclient.decoding import decode
 from fairfill.model.errors import UserError
+from fairfill.model.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class ApiError(Exception):
     """A refusal by the API server, or status 0 when no answer came."""
 
     def __init__(self, status: int, reason: str, message: str, retry_after: float = 0) -> None:
-        super().__init__(f"{message} ({status or reason})")
+        super().__init__(printable(f"{message} ({status or reason})"))
         self.status, self.reason, self.message, self.retry_after = status, reason, message, retry_after
 
     @property
