@@ -17,6 +17,10 @@ lazy from fairfill.model.durations import parse_duration
 lazy from fairfill.model.errors import UserError
 lazy from fairfill.model.resources import LENT, MEMORY, VCORE
 
+CgroupRootOption = Annotated[
+    str | None, Option(metavar="PATH", help="The kubelet's --cgroup-root, if it is not / or /kubelet.")
+]
+
 
 def agent(
     node: Annotated[str, Option(envvar="KUBE_NODE_NAME", metavar="NAME", help="The node that this is.")],
@@ -59,9 +63,7 @@ def agent(
     cool_down: Annotated[
         str, Option(metavar="DURATION", help="How long there must be room before lending resumes.")
     ] = "5m",
-    kube_cgroup_root: Annotated[
-        str | None, Option(metavar="PATH", help="The kubelet's --cgroup-root, if it is not / or /kubelet.")
-    ] = None,
+    kube_cgroup_root: CgroupRootOption = None,
     healthz_address: Annotated[
         str, Option(metavar="ADDRESS", help="For /healthz and /metrics.")
     ] = "127.0.0.1",

@@ -5,16 +5,14 @@ from typing import Annotated
 import typer
 lazy import msgspec
 
+from fairfill.cli.agent import CgroupRootOption
 lazy from fairfill.agent.capabilities import describe
 lazy from fairfill.agent.doctor import diagnose
 lazy from fairfill.model.colocation import ControlState
 
 
 def doctor(
-    kube_cgroup_root: Annotated[
-        str | None,
-        typer.Option(metavar="PATH", help="The kubelet's --cgroup-root, if it is not / or /kubelet."),
-    ] = None,
+    kube_cgroup_root: CgroupRootOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
 ) -> None:
     """Show what this kernel can enforce, and what would fix the rest. Exits with 1 if a control has failed.

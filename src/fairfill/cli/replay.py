@@ -18,7 +18,6 @@ lazy from fairfill.replay import results, summary
 lazy from fairfill.replay.nodes import read_nodes
 lazy from fairfill.replay.results import Result
 lazy from fairfill.replay.scenario import Scenario
-lazy from fairfill.replay.summary import as_json
 lazy from fairfill.replay.traces import read_trace
 lazy from fairfill.web.report import ReportJob, ReportRun, render_report
 
@@ -46,7 +45,7 @@ def replay(
     policy: Annotated[
         list[Policy] | None,
         typer.Option(
-            case_sensitive=False, metavar="fifo|fair|shortest", help="Sort every leaf so; repeat to compare."
+            case_sensitive=False, metavar="|".join(Policy), help="Sort every leaf so; repeat to compare."
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
@@ -108,7 +107,7 @@ def _write_page(path: Path, title: str, results: list[Result]) -> None:
             for job in result.jobs
             if job.start is not None and job.end is not None
         ]
-        runs.append(ReportRun(result.name, as_json(result), result.capacity, jobs))
+        runs.append(ReportRun(result.name, summary.as_json(result), result.capacity, jobs))
     try:
         path.write_text(render_report(title, runs), encoding="utf-8")
     except OSError as error:

@@ -13,7 +13,6 @@ import typer
 from fairfill.cli.output import note
 from fairfill.model.errors import UserError
 lazy from fairfill.client import jobs
-lazy from fairfill.client.jobs import MAX_ARGUMENTS, MAX_LABELS, MAX_TEXT, MAX_VARIABLES, Program
 lazy from fairfill.client.sizes import parse_cpu, parse_memory, parse_time_limit
 lazy from fairfill.client.state import ServerSocket
 
@@ -135,16 +134,20 @@ def _labels(given: list[str], name: str | None) -> dict[str, str]:
         key, equals, value = map(str.strip, pair.partition("="))  # Or a stray space would split a bill.
         if not (key and equals):
             raise UserError(f"--label: write {pair[:40]!r} as KEY=VALUE")
-        if max(len(key), len(value)) > MAX_TEXT or len(pairs) > MAX_LABELS:
-            raise UserError(f"a job may have {MAX_LABELS} labels, and a name or label {MAX_TEXT} characters")
+        if max(len(key), len(value)) > jobs.MAX_TEXT or len(pairs) > jobs.MAX_LABELS:
+            raise UserError(
+                f"a job may have {jobs.MAX_LABELS} labels, and a name or label {jobs.MAX_TEXT} characters"
+            )
         if labels.setdefault(key, value) != value:
             raise UserError(f"--label: {key!r} is given as both {labels[key]!r} and {value!r}")
     return labels
 
 
-def _program(command: list[str]) -> Program:
-    if len(command) > MAX_ARGUMENTS or len(os.environb) > MAX_VARIABLES:
-        raise UserError(f"a job may have {MAX_ARGUMENTS:,} arguments and {MAX_VARIABLES:,} variables")
+def _program(command: list[str]) -> jobs.Program:
+    if len(command) > jobs.MAX_ARGUMENTS or len(os.environb) > jobs.MAX_VARIABLES:
+        raise UserError(
+            f"a job may have {jobs.MAX_ARGUMENTS:,} arguments and {jobs.MAX_VARIABLES:,} variables"
+        )
     try:
         folder = os.getcwdb()
     except FileNotFoundError:
@@ -153,4 +156,4 @@ def _program(command: list[str]) -> Program:
     os.umask(umask)
     kinds = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
     limits = {kind: resource.getrlimit(kind) for kind in kinds}
-    return Program(list(map(os.fsencode, command)), folder, dict(os.environb), umask, limits)
+    return jobs.Program(list(map(os.fsencode, command)), folder, dict(os.environb), umask, limits)
